@@ -1,0 +1,1 @@
+"""Toolway: an OpenAI-compatible gateway that runs the model's tool calls."""

@@ -1,0 +1,1 @@
+"""The config and tool files: models, loading, and errors with file and line."""

@@ -1,0 +1,1 @@
+"""The run: rounds, concurrent calls and stopping."""

@@ -1,0 +1,1 @@
+"""Keys, limits, the journal, the cache, approvals and memory, written once on the store."""

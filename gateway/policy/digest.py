@@ -1,0 +1,12 @@
+"""Names for stored things, which give away nothing of what they were made from."""
+
+import hashlib
+
+import msgspec
+
+_canonical = msgspec.json.Encoder(order="sorted")
+
+
+def digest(*parts: object) -> str:
+    """The same for equal JSON values, whatever the order of their keys."""
+    return hashlib.sha256(_canonical.encode(parts)).hexdigest()[:40]

@@ -1,0 +1,1 @@
+"""What travels between clients, the loop and upstreams. No I/O."""

@@ -1,0 +1,1 @@
+"""A few atomic primitives, on Redis or SQLite."""

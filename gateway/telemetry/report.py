@@ -1,0 +1,55 @@
+"""What is known of one request. The log, metrics, traces and console are all drawn from it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(slots=True)
+class Step:
+    """A round or a call. Times are seconds since the request arrived."""
+
+    kind: Literal["round", "call"]
+    name: str  # a round's upstream/model (empty until one has answered); a call's tool (empty if there is none such)
+    round: int  # from 1
+    start: float
+    end: float = 0
+    status: str = "cancelled"  # a call's status; a round's finish reason, or "error"
+    call_id: str = ""
+    write: bool = False
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float = 0
+    arguments: str | None = None  # these two only under `record_content`
+    result: str | None = None
+    trace_headers: dict[str, str] = field(default_factory=dict)  # to send with the step's requests
+
+
+@dataclass(slots=True)
+class Report:
+    request_id: str
+    operation: Literal["chat", "embeddings"] = "chat"
+    key: str = ""
+    team: str | None = None
+    model: str = ""  # as the client named it
+    stream: bool = False
+    status: int = 200  # that of the error, also where it came inside a stream; 499 if the client left
+    outcome: str = "ok"  # ok, replayed, client_left, limited, rejected (another 4xx) or error
+    error: str | None = None  # its code
+    limit: str | None = None  # the name of the limit that refused
+    first_token: float | None = None
+    duration: float = 0
+    steps: list[Step] = field(default_factory=list)
+    prompt: str | None = None  # these two only under `record_content`
+    answer: str | None = None
+    arrived: float = field(default_factory=time.time)
+    _origin: float = field(default_factory=time.perf_counter)
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._origin
+
+    def begin(self, kind: Literal["round", "call"], name: str, round: int) -> Step:
+        step = Step(kind, name, round, self.elapsed())
+        self.steps.append(step)
+        return step

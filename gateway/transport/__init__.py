@@ -1,0 +1,1 @@
+"""Outgoing HTTP, for upstreams and tools alike."""

@@ -1,0 +1,1 @@
+"""Routing, retries, and one adapter for each model API."""
