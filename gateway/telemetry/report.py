@@ -53,3 +53,18 @@ class Report:
         step = Step(kind, name, round, self.elapsed())
         self.steps.append(step)
         return step
+
+    def end(self) -> None:
+        """Stop the clock, unless that was done, and with it any step that was cut off."""
+        self.duration = self.duration or self.elapsed()
+        for step in self.steps:
+            step.end = step.end or max(step.start, self.duration)
+
+    def overhead(self) -> float:
+        """The time in which no round or call was under way."""
+        covered = reached = 0.0
+        for step in self.steps:  # in the order of their starts
+            if step.end > reached:
+                covered += step.end - max(step.start, reached)
+                reached = step.end
+        return max(self.duration - covered, 0.0)

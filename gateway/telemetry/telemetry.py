@@ -1,0 +1,160 @@
+"""Turns each request's report into a log line, metrics and spans."""
+
+import asyncio
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from gateway.telemetry import log
+from gateway.telemetry.metrics import Metrics, Snapshot, exposition
+from gateway.telemetry.report import Report
+from gateway.telemetry.workers import shared_by_workers, shared_folder
+
+if TYPE_CHECKING:
+    from gateway.telemetry.tracing import Tracing
+
+__all__ = ["Telemetry", "shared_by_workers"]
+
+_SHARE_EVERY = 1.0
+_DEAD_AFTER = 5.0  # seconds without a snapshot
+
+logger = logging.getLogger("toolway")
+
+
+class Telemetry:
+    def __init__(self, store_errors: Callable[[], int]) -> None:
+        self.open_runs = 0
+        self._store_errors = store_errors
+        self._metrics = Metrics()
+        self._tracing = _tracing_if_asked_for()
+        folder = shared_folder()
+        self._file = folder and folder / f"{secrets.token_hex(8)}.metrics"  # not by pid: those are reused
+        self._sharing: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        if self._file:
+            self._sharing = asyncio.create_task(self._keep_sharing())
+
+    async def close(self) -> None:
+        if self._sharing:
+            self._sharing.cancel()
+            self._share()
+        if self._tracing:
+            await asyncio.to_thread(self._tracing.close)
+        await asyncio.to_thread(log.flush)
+
+    def begin(self, request_id: str, headers: Mapping[bytes, bytes]) -> Report:
+        return self._tracing.begin(request_id, headers) if self._tracing else Report(request_id)
+
+    def finish(self, report: Report) -> None:
+        report.end()
+        self._metrics.count(report)
+        line = _line(report)
+        if self._tracing:
+            line["trace_id"] = self._tracing.finish(report)
+        log.write("run", line)
+
+    async def metrics(self) -> tuple[bytes, str]:
+        if self._file is None:
+            return await asyncio.to_thread(exposition, [self._snapshot()])
+        # Only what has been shared is served, so no counter falls when the next scrape meets another worker.
+        self._share()
+        return await asyncio.to_thread(exposition, self._shared_snapshots(self._file.parent))
+
+    def _snapshot(self) -> Snapshot:
+        self._metrics.store_errors.series[()] = [self._store_errors()]
+        self._metrics.dropped_lines.series[()] = [log.dropped()]
+        self._metrics.open_runs.series[()] = [self.open_runs]
+        return self._metrics.snapshot()
+
+    async def _keep_sharing(self) -> None:
+        while True:
+            self._share()
+            await asyncio.sleep(_SHARE_EVERY)
+
+    def _share(self) -> None:
+        assert self._file
+        draft = self._file.with_suffix(".draft")
+        try:
+            draft.write_bytes(msgspec.msgpack.encode(self._snapshot()))
+            draft.replace(self._file)
+        except OSError as error:
+            logger.warning("This worker's metrics could not be shared: %s", error)
+
+    def _shared_snapshots(self, folder: Path) -> Iterator[Snapshot]:
+        for file in folder.glob("*.metrics"):
+            snapshot = msgspec.msgpack.decode(file.read_bytes(), type=Snapshot)
+            if time.time() - file.stat().st_mtime > _DEAD_AFTER:  # its counts stand, but its runs are gone
+                del snapshot[self._metrics.open_runs.name]
+            yield snapshot
+
+
+def _line(report: Report) -> dict[str, Any]:
+    rounds = input_tokens = output_tokens = cached_tokens = 0
+    cost, upstream, tools = 0.0, "", []
+    for step in report.steps:
+        if step.kind == "round":
+            rounds += 1
+            upstream = step.name or upstream
+            input_tokens += step.input_tokens
+            output_tokens += step.output_tokens
+            cached_tokens += step.cached_tokens
+            cost += step.cost
+        else:
+            call = {"name": step.name, "status": step.status, "ms": round((step.end - step.start) * 1000)}
+            if step.arguments is not None:
+                call |= {"arguments": step.arguments, "result": step.result}
+            tools.append(call)
+    line = {
+        "request_id": report.request_id,
+        "outcome": report.outcome,
+        "status": report.status,
+        "key": report.key,
+        "team": report.team,
+        "operation": report.operation,
+        "model": report.model,
+        "upstream_model": upstream,
+        "stream": report.stream,
+        "duration_ms": round(report.duration * 1000),
+        "rounds": rounds,
+        "tools": tools,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cached_tokens": cached_tokens,
+        "cost": round(cost * 1e9) / 1e9,
+    }
+    if report.first_token is not None:
+        line["first_token_ms"] = round(report.first_token * 1000)
+    if report.outcome == "error":
+        line["level"] = "error"
+    for name in ("error", "limit", "prompt", "answer"):
+        if (value := getattr(report, name)) is not None:
+            line[name] = value
+    return line
+
+
+def _tracing_if_asked_for() -> "Tracing | None":
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    endpoint = variable("EXPORTER_OTLP_TRACES_ENDPOINT") or variable("EXPORTER_OTLP_ENDPOINT")
+    exporter = variable("TRACES_EXPORTER") or ("otlp" if endpoint else "none")
+    protocol = variable("EXPORTER_OTLP_TRACES_PROTOCOL") or variable("EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    if exporter == "none" or variable("SDK_DISABLED") == "true":
+        return None
+    # A platform may set these variables for all that it runs, so none of this stops the gateway.
+    if (exporter, protocol) != ("otlp", "http/protobuf"):
+        logger.warning("Tracing is off: spans go out as otlp over http/protobuf, not %s over %s.", exporter, protocol)
+        return None
+    try:
+        from gateway.telemetry.tracing import Tracing
+    except ImportError:
+        logger.warning("Tracing is off: the OTEL_* variables ask for it, but toolway[otel] is not installed.")
+        return None
+    return Tracing()
