@@ -117,7 +117,7 @@ class Metrics:
                 self._count_round(key, team, step)
             else:
                 self.calls.series[step.name, step.status][0] += 1
-                self.call_duration.observe((step.name,), step.end - step.start)
+                self.call_duration.observe((step.name,), step.end - step.start - step.waited)
 
     def _count_round(self, key: str, team: str, step: Step) -> None:
         model = self._upstream_models.admit(step.name)

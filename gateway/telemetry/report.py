@@ -17,6 +17,7 @@ class Step:
     status: str = "cancelled"  # a call's status; a round's finish reason, or "error"
     call_id: str = ""
     write: bool = False
+    waited: float = 0  # seconds of a call spent awaiting approval or a limit, before it was sent
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0

@@ -1,0 +1,154 @@
+"""Clients that dawdle, against a real server whose patience is shortened."""
+
+import asyncio
+import json
+import socket
+
+import pytest
+import uvicorn
+
+from gateway.server import connections
+from gateway.server.connections import Connection, Connections
+
+GET = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
+
+
+def post(length, path=b"/"):
+    return b"POST %b HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n" % (path, length)
+
+
+class Site:
+    def __init__(self):
+        self.left = asyncio.Event()
+        self.release = asyncio.Event()
+        self.state = Connections(max_waiting=5)
+        self.writers = []
+
+    async def __call__(self, scope, receive, send):
+        while scope["path"] != "/refuse" and (message := await receive()).get("more_body", True):
+            if message["type"] == "http.disconnect":
+                return self.left.set()
+        if scope["path"] == "/held":
+            await self.release.wait()
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": b"x" * (16 << 20 if scope["path"] == "/big" else 1)})
+        return None
+
+    async def connect(self, data=b""):
+        reader, writer = await asyncio.open_connection(*self.address)
+        self.writers.append(writer)
+        writer.write(data)
+        await asyncio.sleep(0.02)
+        return reader, writer
+
+    async def pass_time(self, seconds):
+        await asyncio.sleep(0.02)
+        self.now += seconds
+        self.state.sweep()
+        await asyncio.sleep(0.02)
+
+    def monotonic(self):
+        return self.now
+
+
+@pytest.fixture
+async def site(monkeypatch):
+    site = Site()
+    site.now = 0
+    monkeypatch.setattr(connections, "time", site)
+    config = uvicorn.Config(site, log_config=None, interface="asgi3", timeout_keep_alive=connections.KEEP_ALIVE)
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(lambda: Connection(config, site.state, {}), "127.0.0.1", 0) as server:
+        site.address = server.sockets[0].getsockname()
+        yield site
+        site.release.set()
+        for transport in [end.transport for end in [*site.writers, *site.state.connections]]:
+            transport.abort()
+        await asyncio.gather(*site.state.tasks, asyncio.sleep(0.01))
+
+
+async def refusal(reader):
+    head, _, body = (await asyncio.wait_for(reader.read(), 10)).rpartition(b"HTTP/1.1 ")[2].partition(b"\r\n\r\n")
+    return int(head[:3]), json.loads(body)["error"]["code"]
+
+
+async def answer(reader):
+    return await asyncio.wait_for(reader.readuntil(b"0\r\n\r\n"), 10)
+
+
+@pytest.mark.parametrize("before", [b"", GET], ids=["first request", "later request"])
+@pytest.mark.parametrize("start", [b"GET / HTTP/1.1\r\nx: ", post(1000)], ids=["headers", "body"])
+async def test_a_request_that_drips_is_cut_off(site, before, start):
+    reader, writer = await site.connect(before)
+    writer.write(start)
+    for _ in range(3):
+        assert site.state.connections
+        writer.write(b"a")
+        await site.pass_time(11)
+    assert await refusal(reader) == (408, "request_timeout")
+    assert site.left.is_set() == start.startswith(b"POST")
+
+
+async def test_a_long_upload_that_keeps_moving_is_served(site):
+    reader, writer = await site.connect(post(5 * 100_000))
+    for _ in range(5):
+        writer.write(b"a" * 100_000)
+        await site.pass_time(20)
+    assert b"200 OK" in await answer(reader)
+
+
+async def test_a_fast_start_buys_no_time_to_stall(site):
+    reader, _ = await site.connect(post(10**6) + b"a" * 50_000)
+    await site.pass_time(31)
+    assert await refusal(reader) == (408, "request_timeout")
+
+
+async def test_a_refused_request_cannot_upload_for_ever(site):
+    reader, writer = await site.connect(post(10**12, b"/refuse"))
+    await answer(reader)
+    for _ in range(2):
+        writer.write(b"a" * 100_000)
+        await site.pass_time(20)
+    assert await asyncio.wait_for(reader.read(), 10) == b""
+
+
+async def test_endless_headers_are_refused(site):
+    reader, _ = await site.connect(b"GET / HTTP/1.1\r\nx: " + b"a" * connections.MAX_HEAD)
+    assert await refusal(reader) == (431, "headers_too_large")
+
+
+async def test_requests_cannot_be_piled_up_on_one_line(site):
+    await site.connect(post(0, b"/held") + GET * 200)
+    assert not site.state.connections
+
+
+@pytest.mark.parametrize("said", [b"", b"\r\n", GET])
+async def test_an_idle_line_outlasts_a_load_balancers_and_then_closes(site, said):
+    await site.connect(said)
+    await site.pass_time(605)
+    assert site.state.connections
+    await site.pass_time(20)
+    assert not site.state.connections
+
+
+async def test_idle_lines_make_way_but_a_run_is_never_hurried(site):
+    running, _ = await site.connect(post(0, b"/held"))
+    idle = [(await site.connect())[0] for _ in range(8)]
+    await site.pass_time(0)
+    assert [reader.at_eof() for reader in idle] == [True] * 3 + [False] * 5
+    await site.pass_time(3600)
+    site.release.set()
+    assert b"200 OK" in await answer(running)
+
+
+async def test_a_reader_is_dropped_only_once_it_stops_reading(site):
+    reader, writer = await site.connect()
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    writer.write(post(0, b"/big"))
+    for _ in range(2):
+        await reader.readexactly(4 << 20)
+        await site.pass_time(61)
+        assert site.state.connections
+    await site.pass_time(61)
+    await site.pass_time(61)
+    assert not site.state.connections

@@ -1,0 +1,113 @@
+"""The log as another process reads it: through a pipe or a terminal."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.telemetry import log
+from gateway.telemetry.telemetry import shared_by_workers
+
+PRELUDE = "import logging, sys; from gateway.telemetry import log; log.install()\n"
+
+
+def start(code, **options):
+    return subprocess.Popen([sys.executable, "-c", PRELUDE + dedent(code)], **options)
+
+
+def logged(code):
+    text = start(code, stderr=subprocess.PIPE).communicate()[1].decode()
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_an_event_is_one_line_of_json_written_before_exit():
+    [line] = logged("log.event('write', name='refund', attempt=1, team=None)")
+    assert line.pop("time").endswith("Z")
+    assert line == {"level": "info", "event": "write", "name": "refund", "attempt": 1}
+
+
+@given(st.text(st.characters() | st.sampled_from('\n\x1b\x7f\x9b\u2028\u202e\ud800"\\é')))
+def test_any_text_stays_printable_text(text):
+    line = log._as_json({"model": text})
+    assert line.isprintable()
+    assert json.loads(line) == json.loads(json.dumps({"model": text}))
+
+
+@pytest.mark.parametrize("secret", ["sk-plain-secret", 'with"quote\\and-slash', "pässwörd-pässwörd", "123456789"])
+def test_a_secret_is_masked_wherever_it_stands(secret):
+    nested, cut, failure = logged(f"""
+        from gateway.config.secrets import Redactor
+        secret = {secret!r}
+        log.use_redactor(Redactor([secret]))
+        log.event("run", tools=[{{"result": f"a {{secret}} b"}}], tokens=123456789)
+        log.event("run", prompt="x" * (log.MAX_TEXT - 6) + secret + "y" * 100)
+        logging.getLogger("uvicorn.error").error("failed", exc_info=ValueError(secret))
+    """)
+    assert (nested["tools"], nested["tokens"]) == ([{"result": "a *** b"}], 123456789)
+    assert cut["prompt"].endswith("x***yyy...")
+    assert failure["traceback"] == "ValueError: ***\n"
+
+
+def test_libraries_are_heard_only_when_something_is_wrong():
+    lines = logged("""
+        logging.getLogger("httpx").info("GET /orders?token=abc")
+        logging.getLogger("toolway").info("ready on %s", 8080)
+        logging.getLogger("asyncio").error("Task exception was never retrieved")
+    """)
+    assert [(line["level"], line["logger"], line["message"]) for line in lines] == [
+        ("info", "toolway", "ready on 8080"),
+        ("error", "asyncio", "Task exception was never retrieved"),
+    ]
+
+
+def test_a_terminal_gets_plain_text_and_no_control_characters():
+    screen, terminal = pty.openpty()
+    start(r"log.event('run', key='app', model='a\x1b[2J\nb\x9b', status=200)", stderr=terminal).wait()
+    shown = os.read(screen, 4096).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert shown[9:] == r'info    run key=app model="a\u001b[2J\nb\u009b" status=200' + "\r\n"
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_blocked_pipe_costs_lines_which_are_counted(blocking):
+    code = f"""
+        import os; os.set_blocking(2, {blocking})
+        for n in range(2000):
+            log.event("run", text="x" * 5000)
+        print(log.dropped(), flush=True)
+        sys.stdin.read()
+    """
+    with start(code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        dropped = int(process.stdout.readline())
+        lines = process.communicate()[1].splitlines()
+    assert dropped > 1000
+    assert len([json.loads(line) for line in lines]) == 2000 - dropped
+
+
+def test_a_pipe_that_is_never_read_does_not_keep_the_process_alive():
+    with start("for n in range(100): log.event('run', text='x' * 5000)", stderr=subprocess.PIPE) as process:
+        assert process.wait(timeout=30) == 0
+
+
+def test_long_lines_from_several_workers_stay_whole():
+    code = "print(flush=True); sys.stdin.read()\nfor n in range(200): log.event('run', text='x' * 9000)"
+    reading, writing = os.pipe()
+    with shared_by_workers(), open(reading) as pipe:
+        workers = [start(code, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=writing) for _ in range(3)]
+        os.close(writing)
+        for worker in workers:
+            worker.stdout.readline()
+        for worker in workers:
+            worker.stdin.close()
+        lines = [json.loads(line) for line in pipe]
+        for worker in workers:
+            worker.stdout.close()
+            worker.wait()
+    assert len(lines) == 600

@@ -1,0 +1,88 @@
+"""The spans as a collector receives them."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from gateway.telemetry.telemetry import Telemetry
+from tests.harness.backend import Backend
+
+TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    with closing(Backend()) as backend:
+        backend.on("POST /v1/traces", web.Response())
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", backend.url)
+        monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
+        yield backend
+
+
+def resources(collector):
+    return [
+        found for seen in collector.seen for found in ExportTraceServiceRequest.FromString(seen.body).resource_spans
+    ]
+
+
+def spans(collector):
+    found = [span for resource in resources(collector) for scope in resource.scope_spans for span in scope.spans]
+    return sorted(found, key=lambda span: span.start_time_unix_nano)
+
+
+def attributes(holder):
+    return {item.key: getattr(item.value, item.value.WhichOneof("value")) for item in holder.attributes}
+
+
+async def one_round(headers):
+    telemetry = Telemetry(lambda: 0)
+    report = telemetry.begin("req_1", headers)
+    step = report.begin("round", "openai/gpt-5", 1)
+    telemetry.finish(report)
+    await telemetry.close()
+    return step.trace_headers
+
+
+async def test_a_trace_that_the_client_did_not_sample_is_passed_on_and_not_exported(collector):
+    sent = await one_round({b"traceparent": f"00-{TRACE}-{PARENT}-00".encode()})
+    assert sent["traceparent"].split("-")[1::2] == [TRACE, "00"]
+    assert not spans(collector)
+
+
+@pytest.mark.parametrize("traceparent", [b"", b"\xff\xfe", b"00-" + b"0" * 32 + b"-" + b"0" * 16 + b"-01"])
+async def test_a_broken_traceparent_starts_a_new_trace(collector, traceparent):
+    await one_round({b"traceparent": traceparent})
+    run, round = spans(collector)
+    assert (run.parent_span_id, round.parent_span_id) == (b"", run.span_id)
+
+
+@pytest.mark.parametrize(("given", "name"), [("", "toolway"), ("edge", "edge")])
+async def test_the_service_is_named(collector, monkeypatch, given, name):
+    monkeypatch.setenv("OTEL_SERVICE_NAME", given)
+    await one_round({})
+    assert attributes(resources(collector)[0].resource)["service.name"] == name
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "warns"),
+    [
+        ("OTEL_SDK_DISABLED", "TRUE", False),
+        ("OTEL_TRACES_EXPORTER", "none", False),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", True),
+    ],
+)
+async def test_variables_keep_tracing_off(collector, monkeypatch, caplog, variable, value, warns):
+    monkeypatch.setenv(variable, value)
+    assert await one_round({}) == {}
+    assert ("Tracing is off" in caplog.text) == warns
+
+
+def test_the_sdk_is_not_imported_unless_asked_for():
+    code = "import sys, gateway.telemetry.telemetry as t; t.Telemetry(int); print(*sys.modules)"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    assert "opentelemetry" not in subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
