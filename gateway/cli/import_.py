@@ -1,0 +1,163 @@
+"""`toolway import`: an OpenAPI description becomes a tool file."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, NoReturn
+from urllib.parse import urlsplit
+
+import typer
+
+from gateway.catalog.openapi.document import Document, Operation, Unusable, well_formed
+from gateway.catalog.openapi.importer import Imported, Importer, name_operations
+from gateway.catalog.openapi.wording import plain, words
+from gateway.catalog.openapi.writer import tool_file
+from gateway.config.yaml import YamlError, parse
+from gateway.policy.keys import matches
+
+MAX_SPEC = 64 << 20
+_SAYS_NOTHING = (
+    "openapi",
+    "swagger",
+    "api",
+    "docs",
+    "doc",
+    "spec",
+    "schema",
+    "localhost",
+    "www",
+    "json",
+    "yaml",
+    "yml",
+)
+
+
+def import_(
+    spec: Annotated[str, typer.Argument(help="Swagger 2.0 or OpenAPI 3, as JSON or YAML: a file or a URL.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write, which also names the service.")
+    ] = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only tools whose name, operationId or path matches.")
+    ] = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only operations with this tag.")] = None,
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The server to call, in place of the spec's.")
+    ] = None,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Always send this parameter so, and hide it from the model."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the output file.")] = False,
+) -> None:
+    """Turn an OpenAPI description into a tool file."""
+    if output and output.exists() and not force:
+        _fail(f"{output} exists already. Add --force to overwrite it.")
+    if any("=" not in pair for pair in fix or []):
+        _fail("--set takes NAME=VALUE.")
+    fixed = dict(pair.split("=", 1) for pair in fix or [])
+    service = _service_name(spec, output)
+    try:
+        content, url = _read(spec)
+        with well_formed():
+            document = Document(_parse(content), url)
+            named = name_operations(document, service)
+            chosen = {
+                name: op
+                for name, op in named.items()
+                if _is_chosen(name.removeprefix(f"{service}_"), name, op, include, tag)
+            }
+            if not chosen:
+                raise Unusable(
+                    "none of its operations matches --include and --tag" if named else "it has no operations"
+                )
+            imported = Importer(document, service, chosen, base_url, fixed).run()
+    except Unusable as reason:
+        _fail(f"Cannot import {spec}: {reason}.")
+    for operation, why in imported.skipped.items():
+        _say(f"Skipped {operation}: {why}.")
+    if not imported.tools:
+        _fail("No operation could be imported.")
+    text = tool_file(imported)
+    if output:
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_text(text, encoding="utf-8")
+        except OSError as error:
+            _fail(f"Cannot write {output}: {error.strerror}.")
+    else:
+        typer.echo(text.encode(), nl=False)
+    _summarise(imported, text)
+
+
+def _read(spec: str) -> tuple[bytes, str]:
+    """The description's bytes, and the URL that they came from, without any credentials in it."""
+    import httpx
+
+    content, url = b"", ""
+    try:
+        if re.match("https?://", spec):
+            with httpx.stream("GET", spec, follow_redirects=True, timeout=30) as reply:
+                if not reply.is_success:
+                    raise Unusable(f"the server answered {reply.status_code}")
+                url = str(reply.url.copy_with(userinfo=b"", query=None))
+                content = next(reply.iter_bytes(MAX_SPEC + 1), b"")
+        else:
+            with Path(spec).open("rb") as file:
+                content = file.read(MAX_SPEC + 1)
+    except (OSError, httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Unusable(getattr(error, "strerror", None) or str(error) or "the server did not answer in time") from None
+    if len(content) > MAX_SPEC:
+        raise Unusable(f"it is larger than {MAX_SPEC >> 20} MB")
+    return content, url
+
+
+def _parse(content: bytes) -> object:
+    if content.lstrip().startswith(b"<"):
+        raise Unusable("it is a web page; give the JSON or YAML file behind it, often /openapi.json")
+    try:
+        return parse(content)
+    except YamlError as error:
+        raise Unusable(str(error)) from None
+
+
+def _service_name(spec: str, output: Path | None) -> str:
+    """Taken only from what the user typed, since it decides which variables the file reads."""
+    source = urlsplit(spec)
+    site = (source.hostname or "").split(".")[-2:-1]
+    guesses = (
+        [w for w in words(name) if w not in _SAYS_NOTHING and not re.fullmatch(r"v?\d+", w)]
+        for name in (Path(source.path).stem, *site)
+    )
+    name = "_".join(words(output.stem) if output else []) or "_".join(next(filter(None, guesses), ["api"]))
+    return (name if name[0].isalpha() else f"api_{name}")[:24].rstrip("_")
+
+
+def _is_chosen(short: str, name: str, operation: Operation, include: list[str] | None, tags: list[str] | None) -> bool:
+    spellings = (name, short, operation.text("operationId"), operation.path, str(operation))
+    own_tags = {str(tag).lower() for tag in operation.raw.get("tags") or []}
+    return (not include or any(matches(spelling, include) for spelling in spellings)) and (
+        not tags or any(tag.lower() in own_tags for tag in tags)
+    )
+
+
+def _summarise(imported: Imported, text: str) -> None:
+    tools = imported.tools.values()
+    _say(f"Imported {len(tools)} of {len(tools) + len(imported.skipped)} operations.")
+    if variables := dict.fromkeys(re.findall(r"(?<!\$)\$\{(\w+)\}", text)):
+        _say(f"Set {', '.join(variables)} in the environment or in .env.")
+    if reviews := sum(map(bool, imported.notes.values())):
+        _say(f"Look at the {reviews} marked '# Review'.")
+    needed = Counter(name for tool in tools for name in tool.get("parameters", {}).get("required", []))
+    for name, count in needed.items():
+        if count > max(len(tools) * 0.8, 4):
+            _say(f"{count} tools ask the model for {name}. If it never changes, import with --set {name}=VALUE.")
+
+
+def _say(message: str) -> None:
+    typer.echo(plain(message, 1000), err=True)
+
+
+def _fail(message: str) -> NoReturn:
+    _say(message)
+    raise typer.Exit(1)
