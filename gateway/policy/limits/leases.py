@@ -1,0 +1,59 @@
+"""Keeps this process's concurrency slots alive, so that those of a dead one free themselves."""
+
+import asyncio
+import itertools
+import secrets
+from asyncio import Future
+
+from gateway.store.base import Store
+
+LEASE_LIFE = 10.0
+RENEW_EVERY = 2.5
+
+
+class Leases:
+    """While any is held, the timer keeps this object going, also after a reload has replaced it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._held: dict[str, list[str]] = {}  # the names of each lease's slots
+        self._timer: asyncio.TimerHandle | None = None
+        self._origin = secrets.token_hex(8)
+        self._serial = itertools.count()
+
+    def new_id(self) -> str:
+        return f"{self._origin}{next(self._serial):x}"
+
+    def hold(self, lease: str, names: list[str]) -> "Slot":
+        self._held[lease] = names
+        self._timer = self._timer or asyncio.get_running_loop().call_later(RENEW_EVERY, self._renew)
+        return Slot(self, lease)
+
+    def free(self, lease: str) -> Future[None] | None:
+        """Returns the last of the operations, which all travel together."""
+        freeing = [self._store.renew(name, (lease,), 0) for name in self._held.pop(lease, ())]
+        return freeing[-1] if freeing else None
+
+    def _renew(self) -> None:
+        by_name: dict[str, list[str]] = {}
+        for lease, names in self._held.items():
+            for name in names:
+                by_name.setdefault(name, []).append(lease)
+        for name, leases in by_name.items():
+            self._store.renew(name, leases, LEASE_LIFE)
+        self._timer = asyncio.get_running_loop().call_later(RENEW_EVERY, self._renew) if by_name else None
+
+
+class Slot:
+    """A place under each `concurrent` limit that applied, of which there may have been none."""
+
+    def __init__(self, leases: Leases | None = None, lease: str = "") -> None:
+        self._leases = leases
+        self._lease = lease
+
+    def release(self) -> Future[None] | None:
+        """Safe to call twice. Nobody has to wait for the result."""
+        return self._leases.free(self._lease) if self._leases else None
+
+
+NO_SLOT = Slot()

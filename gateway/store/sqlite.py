@@ -1,0 +1,101 @@
+"""The store in one SQLite file, which workers share. A batch is one transaction, made on a thread of its own."""
+
+import asyncio
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.store.base import FORMAT, NotApplied, StoreError
+from gateway.store.batching import BatchingStore, Operation, require_known_format
+from gateway.store.sqlite_operations import SCHEMA, Transaction
+
+LOCK_WAIT = 2.0  # for another worker's transaction
+SWEEP_EVERY = 10.0
+
+_READS = {"get", "entries", "counts"}
+_DURABLE = {"put", "enter"}  # the rest survives a crash of the process, but its last moments not one of the machine
+
+
+class SqliteStore(BatchingStore):
+    def __init__(self, path: Path, prefix: str) -> None:
+        super().__init__()
+        self.path = path
+        self._prefix = prefix
+        self._thread = ThreadPoolExecutor(1, "toolway-sqlite")
+        self._database: sqlite3.Connection | None = None
+        self._durable: bool | None = None
+        self._next_sweep = 0.0
+
+    async def check(self) -> None:
+        with suppress(StoreError):  # it has been logged
+            await self.get("check")
+
+    async def _disconnect(self) -> None:
+        database, self._database = self._database, None
+        if database:
+            await asyncio.wrap_future(self._thread.submit(database.close))
+        self._thread.shutdown()
+
+    async def _apply(self, batch: list[Operation]) -> None:
+        try:
+            results = await asyncio.wrap_future(self._thread.submit(self._transact, batch))
+        except (sqlite3.Error, OSError) as error:
+            if _is_busy(error):
+                raise NotApplied(f"{self.path} is locked by another process") from TimeoutError()
+            raise (StoreError if self._database else NotApplied)(f"{self.path}: {error}") from error
+        for operation, result in zip(batch, results, strict=True):
+            operation.resolve(result)
+
+    def _transact(self, batch: list[Operation]) -> list[object]:
+        database = self._database = self._database or _connect(self.path)
+        kinds = {operation.kind for operation in batch}
+        writes, durable = not kinds <= _READS, not kinds.isdisjoint(_DURABLE)
+        if writes and durable != self._durable:
+            database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        with database:
+            database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            transaction = Transaction(database, self._prefix)
+            if writes and time.monotonic() > self._next_sweep and transaction.sweep():
+                self._next_sweep = time.monotonic() + SWEEP_EVERY
+            return transaction.apply(batch)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)  # SQLite gives its other files the same mode
+    database = sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None)
+    try:
+        _use_wal(database)
+        database.execute("PRAGMA journal_size_limit = 16777216")
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            [found] = database.execute("PRAGMA user_version").fetchone()
+            require_known_format(found)
+            if not found:
+                for statement in [*SCHEMA, f"PRAGMA user_version = {FORMAT}"]:
+                    database.execute(statement)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _use_wal(database: sqlite3.Connection) -> None:
+    """Workers that start together race to switch a new file over, and SQLite does not make the loser wait."""
+    deadline = time.monotonic() + LOCK_WAIT
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -1,0 +1,162 @@
+"""The operations in SQL; operations.lua does the same on Redis. Times are microseconds, unless named _ms."""
+
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from gateway.store.base import Claim, Entry, Level, Record, Verdict
+from gateway.store.batching import Operation
+from gateway.store.window import Window
+
+# A large value comes last in its row, so that the other columns are read without it.
+TABLES = {
+    "records": "name TEXT PRIMARY KEY, expires INTEGER, version TEXT, value BLOB",
+    "entries": "place INTEGER PRIMARY KEY, name TEXT, member TEXT, expires INTEGER, created INTEGER, value BLOB",
+    "tallies": "name TEXT PRIMARY KEY, expires INTEGER, value BLOB",  # counters and windows
+    "leases": "name TEXT, lease TEXT, expires INTEGER, PRIMARY KEY (name, lease)",
+}
+SCHEMA = [
+    *(f"CREATE TABLE {table} ({columns})" for table, columns in TABLES.items()),
+    *(f"CREATE INDEX {table}_expiry ON {table} (expires)" for table in TABLES),
+    "CREATE UNIQUE INDEX entries_member ON entries (name, member)",
+    "CREATE INDEX entries_order ON entries (name, place, expires)",
+]
+_SWEEP_ROWS = 1000
+
+
+class Transaction:
+    """One batch, at one moment. It reads and writes each window once."""
+
+    def __init__(self, database: sqlite3.Connection, prefix: str) -> None:
+        self._sql = database.execute
+        self._prefix = f"{prefix}:"
+        self._now = time.time_ns() // 1000
+        self._windows: dict[str, Window] = {}
+
+    def apply(self, batch: list[Operation]) -> list[object]:
+        results = [getattr(self, operation.kind)(operation, *operation.arguments) for operation in batch]
+        for name, window in self._windows.items():
+            if window.changed:
+                self._save_tally(f"window:{name}", (window.times, window.amounts), window.expires)
+        return results
+
+    def sweep(self) -> bool:
+        """Delete some expired rows, and say whether that was all."""
+        statement = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires <= ? LIMIT ?)"
+        deleted = [self._sql(statement.format(table), (self._now, _SWEEP_ROWS)).rowcount for table in TABLES]
+        return max(deleted) < _SWEEP_ROWS
+
+    def get(self, operation: Operation) -> Record | None:
+        row = self._live("value, version FROM records", self._name(operation))
+        return Record(*row) if row else None
+
+    def put(self, operation: Operation, version: str, ttl_ms: int, expect: str | None) -> str | None:
+        name = self._name(operation)
+        if expect is not None and (expect,) != (self._live("version FROM records", name) or ("",)):
+            return None
+        if ttl_ms > 0:
+            self._sql("REPLACE INTO records VALUES (?, ?, ?, ?)", (name, self._after(ttl_ms), version, operation.value))
+        else:
+            self._sql("DELETE FROM records WHERE name = ?", (name,))
+        return version
+
+    def enter(self, operation: Operation, member: str, ttl_ms: int, keep: int) -> None:
+        name = self._name(operation)
+        delete = "DELETE FROM entries WHERE name = :name AND "
+        values = {"name": name, "member": member, "now": self._now, "ttl": ttl_ms, "keep": keep}
+        self._sql(delete + "member = :member AND (expires <= :now OR :ttl <= 0)", values)
+        if ttl_ms <= 0:
+            return
+        self._sql(
+            "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (name, member) DO UPDATE SET expires = excluded.expires, value = excluded.value",
+            (name, member, self._after(ttl_ms), self._now, operation.value),
+        )
+        live = "SELECT place FROM entries WHERE name = :name AND expires > :now"
+        self._sql(delete + f"place <= ({live} ORDER BY place DESC LIMIT 1 OFFSET :keep)", values)
+
+    def entries(self, operation: Operation, limit: int) -> list[Entry]:
+        rows = self._sql(
+            "SELECT member, value, created FROM entries WHERE name = ? AND expires > ? ORDER BY place DESC LIMIT ?",
+            (self._name(operation), self._now, limit),
+        ).fetchall()
+        return [Entry(member, value, max(0, self._now - created) / 1e6) for member, value, created in reversed(rows)]
+
+    def count(self, operation: Operation, amounts: dict[str, int], ttl_ms: int) -> None:
+        counts = Counter(self.counts(operation))
+        counts.update(amounts)
+        self._save_tally(f"counts:{operation.names[0]}", counts, self._after(ttl_ms))
+
+    def counts(self, operation: Operation) -> dict[str, int]:
+        return self._load_tally(f"counts:{operation.names[0]}") or {}
+
+    def charge(self, _: Operation, claims: Sequence[Claim], lease: str, ttl_ms: int) -> Verdict:
+        granted, levels = True, []
+        windows = [self._window(claim) if claim.window_ms else None for claim in claims]
+        for claim, window in zip(claims, windows, strict=True):
+            level = Level(window.used if window else self._slots_held(claim.name), 0, 0)
+            excess = level.used + claim.amount - claim.size
+            if claim.amount and excess > 0:
+                granted, level.wait_ms = False, window.ms_until_freed(excess) if window else 1
+            levels.append(level)
+        for claim, window, level in zip(claims, windows, levels, strict=True):
+            if granted and claim.amount:
+                level.used += claim.amount
+                if window:
+                    window.add(claim.amount)
+                else:
+                    self._hold(claim.name, [lease], ttl_ms)
+            if window:
+                level.reset_ms = window.ms_until_empty()
+        return Verdict(granted, self._now, levels)
+
+    def settle(self, _: Operation, changes: Sequence[Claim], stamp: int) -> None:
+        for change in changes:
+            if change.amount > 0:
+                self._window(change).add(change.amount)
+            else:
+                self._window(change).give_back(-change.amount, stamp)
+
+    def renew(self, operation: Operation, leases: Sequence[str], ttl_ms: int) -> None:
+        self._hold(operation.names[0], leases, ttl_ms)
+
+    def _hold(self, slots: str, leases: Sequence[str], ttl_ms: int) -> None:
+        # One statement for all, since each has to win the GIL back from the event loop.
+        values = (self._prefix + slots, msgspec.json.encode(leases).decode())
+        if ttl_ms > 0:
+            self._sql("REPLACE INTO leases SELECT ?1, value, ?3 FROM json_each(?2)", (*values, self._after(ttl_ms)))
+        else:
+            self._sql("DELETE FROM leases WHERE name = ? AND lease IN (SELECT value FROM json_each(?))", values)
+
+    def _slots_held(self, slots: str) -> int:
+        return int(self._live("count(*) FROM leases", self._prefix + slots)[0])
+
+    def _window(self, claim: Claim) -> Window:
+        window = self._windows.get(claim.name)
+        if window is None:
+            times, amounts = self._load_tally(f"window:{claim.name}") or ([], [])
+            window = self._windows[claim.name] = Window(claim.window_ms, self._now, times, amounts)
+        return window
+
+    def _load_tally(self, name: str) -> Any:
+        row = self._live("value FROM tallies", self._prefix + name)
+        return row and msgspec.msgpack.decode(row[0])
+
+    def _save_tally(self, name: str, value: object, expires: int) -> None:
+        self._sql(
+            "INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET expires = ?2, value = ?3",
+            (self._prefix + name, expires, msgspec.msgpack.encode(value)),
+        )
+
+    def _live(self, selection: str, name: str) -> Any:
+        return self._sql(f"SELECT {selection} WHERE name = ? AND expires > ?", (name, self._now)).fetchone()
+
+    def _name(self, operation: Operation) -> str:
+        return self._prefix + operation.names[0]
+
+    def _after(self, ms: int) -> int:
+        return self._now + ms * 1000

@@ -1,0 +1,91 @@
+"""Real Redis servers on loopback, and the fixtures that run a test on both stores."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import closing, contextmanager, suppress
+
+import pytest
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, what, timeout=30):
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        with suppress(redis.RedisError):
+            if condition():
+                return
+        time.sleep(0.02)
+    pytest.fail(f"Gave up waiting for {what}")
+
+
+class RedisServer:
+    """`settings` are lines of redis.conf. With `aof`, what was acknowledged survives `stop` and `restart`."""
+
+    def __init__(self, folder, *settings, aof=False, sentinel=False):
+        if not shutil.which("redis-server"):
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up("needs redis-server: `apt install redis-server` or `brew install redis`")
+        self.port = unused_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis("127.0.0.1", self.port, protocol=2, socket_timeout=5, retry=Retry(NoBackoff(), 0))
+        folder = folder / f"redis-{self.port}"
+        folder.mkdir(parents=True)
+        lines = ["bind 127.0.0.1", f"port {self.port}", f'dir "{folder}"', "logfile redis.log", *settings]
+        lines += [] if sentinel else ['save ""', f"appendonly {'yes' if aof else 'no'}"]
+        (folder / "redis.conf").write_text("\n".join(lines) + "\n")
+        self._command = ["redis-server", folder / "redis.conf", *(["--sentinel"] if sentinel else [])]
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command)
+        wait_until(self.client.ping, "redis-server to start")
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+        self.client.connection_pool.disconnect()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing answers."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def round_trips(self):
+        """How many batches gateways have sent so far."""
+        return self.client.info("commandstats").get("cmdstat_evalsha", {}).get("calls", 0)
+
+    def close(self):
+        self.stop()
+        self.client.close()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with closing(RedisServer(tmp_path, aof=True)) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'state.db'}"
+    return request.getfixturevalue("redis_server").url
