@@ -1,0 +1,1 @@
+"""What the adapters share whose API is not chat completions."""
