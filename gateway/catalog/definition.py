@@ -1,0 +1,34 @@
+"""A tool's interface to the model: the definition that it is shown, and the check of its arguments."""
+
+from dataclasses import dataclass
+
+from gateway.catalog.arguments import Parameters
+from gateway.catalog.schema import Flaw, portable_form, strict_form
+from gateway.config.service import ToolConfig
+from gateway.protocol.prompt import ToolDefinition
+from gateway.protocol.turns import Json
+
+_APPROVAL = "Each call waits for a person's approval, and may be denied."
+
+
+@dataclass(frozen=True)
+class Interface:
+    definition: ToolDefinition
+    parameters: Parameters
+    flaws: list[Flaw]  # in the schema; the definition works around them
+
+
+def interface(name: str, description: str, schema: Json, config: ToolConfig) -> Interface:
+    """Raises SchemaError for a schema that cannot be used at all."""
+    parameters = Parameters(schema, config.strict)
+    offered, flaws = portable_form(schema)
+    flaws += parameters.drop_bad_defaults()
+    strict = False
+    if config.strict:
+        strict_schema, obstacles = strict_form(offered)
+        flaws += obstacles
+        if not obstacles:
+            offered, strict = strict_schema, True
+    if config.approval:
+        description = f"{description.rstrip()} {_APPROVAL}".lstrip()
+    return Interface(ToolDefinition(name, description, offered, strict), parameters, flaws)

@@ -1,0 +1,133 @@
+"""Reads where an HTTP tool puts each value: its request line, query, headers and body, as templates."""
+
+import re
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote
+
+from gateway.catalog.encoding import CONTROL
+from gateway.catalog.schema import Flaw, Path, near_miss
+from gateway.catalog.templates import FIELD_FILTERS, Placeholder, Template, TemplateError
+from gateway.config.service import ServiceConfig, ToolConfig
+
+_REQUEST = re.compile(r"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|QUERY) +(/[^?#]*)(?:\?([^#]*))?")
+_BASE_URL = re.compile(r"(https?://[^/?#{}]+)(/[^?#]*)?(?:\?([^#]*))?", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+
+
+class Use(NamedTuple):
+    placeholder: Placeholder
+    path: Path  # in the tool; for what it inherits, where the tool would override it
+    text: str
+    whole: bool
+
+
+class Layout:
+    """What is wrong goes to `flaws`, so that all of it is reported at once."""
+
+    def __init__(self, config: ToolConfig, service: ServiceConfig) -> None:
+        self.flaws: list[Flaw] = []
+        self.uses: list[Use] = []
+        properties = config.parameters.get("properties")
+        self.declared: dict[str, Any] = properties if isinstance(properties, dict) else {}
+        self._required = config.parameters.get("required")
+
+        self.method, path, own_query = self._request_line(config.request)
+        base = _BASE_URL.fullmatch(service.base_url)
+        if not base:
+            self._flaw((), "its service needs a base_url such as https://api.example.com, with no template in the host")
+        self.origin, base_path, base_query = base.groups("") if base else ("", "", "")
+        self.path = self._path(base_path.rstrip("/") + path)
+        query = _parse_query(base_query) | service.query | _parse_query(own_query) | config.query
+        self.query: dict[str, Any] = self._data(query, ("query",))
+        self.form: dict[str, Any] | None = self._data(config.form, ("form",))
+        self.body = self._data(config.body, ("body",))
+        if config.form is not None and config.body is not None:
+            self._flaw(("form",), "a request has one body: keep either body or form")
+
+        self.headers: dict[str, Template] = {}
+        self.cookies: dict[str, Template] = {}
+        overridden = {name.lower() for name in config.headers} - {"cookie"}
+        for name, value in service.headers.items():
+            if name.lower() not in overridden:
+                self._header(name, value)
+        for name, value in config.headers.items():
+            self._header(name, value)
+
+    def _flaw(self, path: Path, message: str) -> None:
+        self.flaws.append((path, message))
+
+    def _request_line(self, line: str) -> tuple[str, ...]:
+        if match := _REQUEST.fullmatch(line.strip()):
+            return match.groups("")
+        self._flaw(("request",), f"{line!r} is not a method in capitals and a path, such as 'GET /orders/{{order_id}}'")
+        return "GET", "/", ""
+
+    def _path(self, source: str) -> Template:
+        template = self._template(source, ("request",))
+        for index, part in enumerate(template.parts):
+            if isinstance(part, str):
+                for name in re.findall(r"\{\+?([^{}|]*)[^{}]*\}", part):
+                    self._flaw(("request",), f"{{{name}}} is not in parameters{near_miss(name, self.declared)}")
+                template.parts[index] = quote(part, safe="/%:@!$&'()*+,;=")
+        return template
+
+    def _header(self, name: str, value: str) -> None:
+        path = ("headers", name)
+        if not _HEADER_NAME.fullmatch(name) or CONTROL.search(value):
+            self._flaw(path, "a header's name is one word, and its value is one line")
+        if name.lower() == "cookie":
+            for cookie in filter(str.strip, value.split(";")):
+                cookie_name, _, content = cookie.strip().partition("=")
+                self.cookies[cookie_name] = self._template(content, path)
+            return
+        self.headers[name] = self._template(value, path)
+        if name.lower() in _FRAMING_HEADERS and self.headers[name].placeholders:
+            self._flaw(path, "this header decides how the request travels, so it cannot hold a template")
+
+    def _data(self, value: Any, path: Path) -> Any:
+        if isinstance(value, str):
+            return self._template(value, path)
+        if isinstance(value, list):
+            return [self._data(item, (*path, index)) for index, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        for key, item in value.items():
+            if item is None and len(value) == 1 and (key in self.declared or str(key).startswith("caller.")):
+                self._flaw(path, f'YAML reads {{{key}}} as a mapping: put it in quotes, as "{{{key}}}"')
+            if any(name in self.declared for name in re.findall(r"\{([^{}]+)\}", str(key))):
+                self._flaw((*path, key), "only values are templates, not keys")
+        return {str(key): self._data(item, (*path, key)) for key, item in value.items()}
+
+    def _template(self, source: str, path: Path) -> Template:
+        try:
+            template = Template(source, self.declared)
+        except TemplateError as error:
+            self._flaw(path, str(error))
+            return Template("", ())
+        whole = template.whole is not None
+        for placeholder in template.placeholders:
+            name = placeholder.name
+            self.uses.append(Use(placeholder, path, source, whole))
+            if not whole and not placeholder.bound and not self._always_given(name):
+                self._flaw(path, f"{name} is optional, but this text needs it: make it required or give it a default")
+            if placeholder.filter in FIELD_FILTERS and not (whole and len(path) == 2 and path[0] in ("query", "form")):
+                self._flaw(path, f"|{placeholder.filter} works only on a whole value directly under query or form")
+        return template
+
+    def _always_given(self, name: str) -> bool:
+        schema = self.declared[name]
+        has_default = isinstance(schema, dict) and schema.get("default") is not None
+        return has_default or (isinstance(self._required, list) and name in self._required)
+
+
+def _parse_query(text: str) -> dict[str, Any]:
+    query: dict[str, list[str]] = {}
+    for key, value in parse_qsl(text, keep_blank_values=True):
+        query.setdefault(key, []).append(value)
+    return {key: values if len(values) > 1 else values[0] for key, values in query.items()}
+
+
+def argument_uses(config: ToolConfig, service: ServiceConfig) -> list[Use]:
+    """Where the tool's templates use the model's arguments."""
+    return [use for use in Layout(config, service).uses if not use.placeholder.bound]

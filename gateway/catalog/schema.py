@@ -1,0 +1,116 @@
+"""A tool's JSON Schema as providers see it: what they all refuse, and its strict form."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any
+from urllib.parse import unquote
+
+from gateway.protocol.turns import Json
+
+Path = tuple[str | int, ...]
+Flaw = tuple[Path, str]
+
+_NOT_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
+_NOT_STRICT = ("allOf", "not", "if", "dependentRequired", "dependentSchemas", "patternProperties")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "then", "else")
+
+
+def near_miss(word: str, known: Iterable[str]) -> str:
+    by_fold = {name.casefold(): name for name in known}
+    close = get_close_matches(word[:80].casefold(), by_fold, n=1)
+    return f" (did you mean {by_fold[close[0]]}?)" if close else ""
+
+
+def subschemas(schema: Any, path: Path = ()) -> Iterator[tuple[Path, Json]]:
+    """The schema and all those inside it, following no $ref."""
+    if isinstance(schema, list):
+        for index, item in enumerate(schema):
+            yield from subschemas(item, (*path, index))
+    elif isinstance(schema, dict):
+        yield path, schema
+        for keyword, value in schema.items():
+            if keyword in _BY_NAME and isinstance(value, dict):
+                for name, item in value.items():
+                    yield from subschemas(item, (*path, keyword, name))
+            elif keyword in _NESTED:
+                yield from subschemas(value, (*path, keyword))
+
+
+def types_of(schema: Json) -> list[str]:
+    kind = schema.get("type", [])
+    return kind if isinstance(kind, list) else [kind]
+
+
+def resolve(reference: str, root: Json) -> Any:
+    """What a reference inside the schema points at, or None."""
+    if not reference.startswith("#/") and reference != "#":
+        anchor = reference.removeprefix("#")
+        return next((node for _, node in subschemas(root) if anchor in (node.get("$anchor"), node.get("$id"))), None)
+    node: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(index): item for index, item in enumerate(node)} if isinstance(node, list) else node
+        node = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    return node
+
+
+def allows_null(schema: Any, root: Json, followed: tuple[str, ...] = ()) -> bool:
+    if not isinstance(schema, dict):
+        return schema is not False
+    if (reference := schema.get("$ref")) and (
+        reference in followed or not allows_null(resolve(reference, root), root, (*followed, reference))
+    ):
+        return False
+    return (
+        "null" in (types_of(schema) or ["null"])
+        and None in schema.get("enum", [schema.get("const")])
+        and all(allows_null(part, root, followed) for part in schema.get("allOf", ()))
+        and any(allows_null(part, root, followed) for part in schema.get("anyOf") or schema.get("oneOf") or [True])
+    )
+
+
+def portable_form(schema: Json) -> tuple[Json, list[Flaw]]:
+    """The nearest schema that providers accept, and what had to change. The schema must be a valid one."""
+    flaws: list[Flaw] = [
+        ((keyword,), f"providers refuse {keyword} at the top of a schema; move it into a property")
+        for keyword in _NOT_AT_ROOT
+        if keyword in schema
+    ]
+    if schema.get("type", "object") != "object":
+        flaws.append((("type",), "a tool's arguments are an object: write type: object, and list its properties"))
+    portable = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_ROOT}
+    portable |= {"type": "object", "properties": schema.get("properties", {})}
+    if any(map(_lacks_items, (node for _, node in subschemas(portable)))):
+        portable = copy.deepcopy(portable)
+        for path, node in subschemas(portable):
+            if _lacks_items(node):
+                flaws.append((path, "providers refuse an array with no items; add one, such as items: {type: string}"))
+                node["items"] = {}
+    return portable, flaws
+
+
+def _lacks_items(schema: Json) -> bool:
+    return "array" in types_of(schema) and "items" not in schema
+
+
+def strict_form(schema: Json) -> tuple[Json, list[Flaw]]:
+    """Every object closed and every property required, with null for "not given"; and what has no such form."""
+    strict = copy.deepcopy(schema)
+    flaws: list[Flaw] = []
+    for path, node in {id(node): (path, node) for path, node in subschemas(strict)}.values():  # YAML anchors share
+        flaws += [((*path, word), f"strict mode has no {word}") for word in _NOT_STRICT if word in node]
+        if not node.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}:
+            flaws.append((path, "strict mode needs a type here"))
+        if "oneOf" in node:
+            node["anyOf"] = node.pop("oneOf")
+        node.pop("default", None)
+        if "object" in types_of(node) or "properties" in node:
+            if node.get("additionalProperties", "properties" not in node) is not False:
+                flaws.append((path, "strict mode has no free-form objects: list the properties, and allow no others"))
+            properties = node.setdefault("properties", {})
+            for name in properties.keys() - node.get("required", ()):
+                if not allows_null(properties[name], schema):
+                    properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+            node |= {"required": list(properties), "additionalProperties": False}
+    return strict, flaws
