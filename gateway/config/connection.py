@@ -1,39 +1,64 @@
 """The connection block that upstreams, services and MCP servers share."""
 
-from pathlib import Path
-from typing import Any
+import ssl
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BeforeValidator, model_validator
 
-from gateway.config.values import Duration
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+from gateway.config.model import Model, doc
+from gateway.config.values import BaseUrl, FilePath, HeaderName, HeaderValue, Secret, Text, Timeout, Url
 
 
 class TlsConfig(Model):
-    ca: Path | None = None
-    cert: Path | None = None
-    key: Path | None = None
+    ca: FilePath | None = doc(None, "PEM file of the authorities to trust, in place of the system's.")
+    cert: FilePath | None = doc(None, "PEM file of the client certificate, for mutual TLS.")
+    key: FilePath | None = doc(None, "PEM file of its private key, unencrypted, if that is not in `cert`.")
+
+    @model_validator(mode="after")
+    def _key_has_cert(self) -> Self:
+        if self.key and not self.cert:
+            raise ValueError("key needs cert beside it")
+        return self
+
+    def apply(self, context: ssl.SSLContext) -> None:
+        """Raises OSError."""
+        if self.ca:
+            context.load_verify_locations(self.ca)
+        if self.cert:
+            context.load_cert_chain(self.cert, self.key, password="")  # with none, OpenSSL would ask the terminal
 
 
 class OAuth2Config(Model):
-    token_url: str
-    client_id: str
-    client_secret: str
-    scope: str | None = None
+    token_url: Url = doc(..., "The token endpoint.")
+    client_id: Text = doc(..., "The client's id.")
+    client_secret: Secret = doc(..., "The client's secret.")
+    scope: Text | None = doc(None, "The scopes to ask for, with spaces between them.")
+    params: dict[str, Text] = doc({}, "More fields for the token request, such as `audience` or `resource`.")
+
+
+def _pair(value: object) -> object:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("must be [user, password]")
+    if isinstance(value[0], str) and ":" in value[0]:
+        raise ValueError("the user must not hold a colon")
+    return value
 
 
 class AuthConfig(Model):
-    basic: tuple[str, str] | None = None
-    oauth2: OAuth2Config | None = None
+    basic: Annotated[tuple[Text, Text], BeforeValidator(_pair)] | None = doc(None, "`[user, password]`.")
+    oauth2: OAuth2Config | None = doc(None, "OAuth2 client credentials.")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.basic is None) == (self.oauth2 is None):
+            raise ValueError("must have either basic or oauth2")
+        return self
 
 
 class ConnectionConfig(Model):
-    base_url: str = ""
-    headers: dict[str, str] = {}
-    query: dict[str, Any] = {}
-    timeout: Duration = 30
-    tls: TlsConfig | None = None
-    auth: AuthConfig | None = None
+    base_url: BaseUrl = doc("", "The address that paths are added to. Required, except for an MCP server.")
+    headers: dict[HeaderName, HeaderValue] = doc({}, "Headers for every request.")
+    query: dict[str, Any] = doc({}, "Query parameters for every request.")
+    timeout: Timeout = doc("30s", "How long a call may take.")
+    tls: TlsConfig | None = doc(None, "A private authority, or a client certificate.")
+    auth: AuthConfig | None = doc(None, "Sets the `Authorization` header.")

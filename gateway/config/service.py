@@ -1,41 +1,82 @@
 """The models of a tool file."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from gateway.config.connection import ConnectionConfig, Model
-from gateway.config.values import Duration, Rates, Size
+from pydantic import BeforeValidator, Field
+
+from gateway.config.connection import ConnectionConfig
+from gateway.config.model import Model, doc
+from gateway.config.values import (
+    Count,
+    HeaderName,
+    HeaderValue,
+    Name,
+    OneOrMore,
+    Size,
+    Text,
+    Timeout,
+    Url,
+    WholeRates,
+    matching,
+    written_as,
+)
+
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_Request = Annotated[
+    str,
+    matching(
+        rf"({'|'.join(_METHODS)}) [^\n]+",
+        f"a method and a path, such as GET /orders/{{order_id}}; the methods are {', '.join(_METHODS)}",
+    ),
+]
+
+
+def _approvers(value: object) -> object:
+    names = [value] if isinstance(value, str) else value
+    if not names or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError("must be caller, or a list of the keys that may approve")
+    return "caller" if names == ["caller"] else names
+
+
+_Approval = Annotated[Literal["caller"] | list[str], BeforeValidator(_approvers), written_as("text", many=True)]
 
 
 class CallLimits(Model):
-    calls: Rates = ()
-    concurrent: int | None = None
+    calls: WholeRates = doc((), "Calls, over all callers and replicas.")
+    concurrent: Count | None = doc(None, "Calls in flight at once.")
 
 
 class CacheConfig(Model):
-    ttl: Duration
-    shared: bool = False
+    short_form = "ttl"
+
+    ttl: Timeout = doc(..., "How long a result is used again.")
+    shared: bool = doc(False, "Shares results between callers whose HTTP requests are equal.")
 
 
 class ToolConfig(Model):
-    description: str = ""
-    request: str = ""  # "GET /orders/{order_id}"; an MCP tool has none
-    parameters: dict[str, Any] = {"type": "object", "properties": {}}
-    query: dict[str, Any] = {}
-    headers: dict[str, str] = {}
-    body: Any = None
-    form: dict[str, Any] | None = None
-    timeout: Duration | None = None  # None: the service's
-    ok_if: str | None = None
-    select: str | None = None
-    show_headers: list[str] = []
-    max_result: Size = 32 << 10
-    effect: Literal["read", "write"] | None = None  # None: by the method
-    idempotent: bool = False
-    dedupe: bool = True
-    strict: bool = False
-    cache: CacheConfig | None = None
-    approval: Literal["caller"] | list[str] | None = None
-    limits: CallLimits = CallLimits()
+    description: str = doc("", "Tells the model when to use the tool, and when not to.")
+    request: _Request = doc("", "Method and path: `GET /orders/{order_id}`. An MCP tool has none.")
+    parameters: dict[str, Any] = Field(
+        default_factory=lambda: {"type": "object", "properties": {}}, description="The arguments' JSON Schema."
+    )
+    query: dict[str, Any] = doc({}, "Query parameters; values are templates.")
+    headers: dict[HeaderName, HeaderValue] = doc({}, "Headers; values are templates.")
+    body: Any = doc(None, "The JSON body, as a template.")
+    form: dict[str, Any] | None = doc(None, "A form body, in place of `body`.")
+    timeout: Timeout | None = doc(None, "Replaces the service's.")
+    ok_if: str | None = doc(None, "JMESPath that must hold of a reply for the call to count as a success.")
+    select: str | None = doc(None, "JMESPath that picks what the model is given.")
+    show_headers: Annotated[list[HeaderName], OneOrMore, written_as("text", many=True)] = doc(
+        [], "Reply headers that the model is given too."
+    )
+    max_result: Size = doc("32KB", "A longer result is cut, and the model is told.")
+    effect: Literal["read", "write"] | None = doc(None, "Default: `read` for GET and HEAD, else `write`.")
+    idempotent: bool = doc(False, "The API honours `Idempotency-Key`, so a write in doubt may be sent again.")
+    dedupe: bool = doc(True, "`false` lets one request make the same call more than once.")
+    strict: bool = doc(False, "Sends the model the strict form of the schema.")
+    cache: CacheConfig | None = doc(None, "Uses a read's result again.")
+    approval: _Approval | None = doc(None, "`caller`, or the keys of which one must approve each call.")
+    limits: CallLimits = doc(CallLimits(), "Limits for this tool.")
 
     @property
     def writes(self) -> bool:
@@ -45,14 +86,14 @@ class ToolConfig(Model):
 
 
 class McpConfig(Model):
-    url: str | None = None
-    command: list[str] | None = None
-    env: dict[str, str] = {}
+    url: Url | None = doc(None, "A Streamable HTTP server's address.")
+    command: Annotated[list[Text], Field(min_length=1)] | None = doc(None, "A stdio server's program and arguments.")
+    env: dict[str, Text] = doc({}, "Environment variables for `command`.")
 
 
 class ServiceConfig(ConnectionConfig):
-    service: str
-    mcp: McpConfig | None = None
-    sequential: bool = False
-    limits: CallLimits = CallLimits()
-    tools: dict[str, ToolConfig]
+    service: Name = doc(..., "The service's name.")
+    mcp: McpConfig | None = doc(None, "Makes the service an MCP server.")
+    sequential: bool = doc(False, "Runs a round's calls one at a time, in the model's order.")
+    limits: CallLimits = doc(CallLimits(), "Limits that all its tools share.")
+    tools: dict[str, ToolConfig] = doc(..., "Its tools, by the name that the model sees.")

@@ -3,28 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gateway.config.files import Files
 from gateway.config.gateway import GatewayConfig
+from gateway.config.problem import Problem as Problem
 from gateway.config.secrets import Redactor
 from gateway.config.service import ServiceConfig
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Something wrong in a file."""
-
-    file: Path
-    line: int
-    field: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.field + ': ' if self.field else ''}{self.message}"
-
-
-class ConfigError(Exception):
-    def __init__(self, problems: list[Problem]) -> None:
-        super().__init__("\n".join(map(str, problems)))
-        self.problems = problems
+from gateway.config.source import Source
+from gateway.config.yaml import Step
 
 
 @dataclass(frozen=True)
@@ -32,7 +17,27 @@ class Settings:
     config: GatewayConfig
     services: list[ServiceConfig] = field(default_factory=list)
     redactor: Redactor = field(default_factory=Redactor)
+    sources: dict[str | None, Source] = field(default_factory=dict, repr=False)  # by service; None is gateway.yaml
+    files: Files = field(default_factory=Files, repr=False)
 
-    def problem(self, service: str | None, path: tuple[str | int, ...], message: str) -> Problem:
+    def problem(self, service: str | None, path: tuple[Step, ...], message: str) -> Problem:
         """Place a finding: `path` leads into the file of `service`, or into gateway.yaml for None."""
-        return Problem(Path(service or "gateway.yaml"), 1, ".".join(map(str, path)), message)
+        source = self.sources.get(service) or Source(Path(service or "gateway.yaml"))
+        return source.problem(path, self.redactor(message))
+
+    def changed(self) -> bool:
+        """Whether anything that was read, or looked for, is now otherwise. It reads files, so call it in a thread."""
+        return self.files.changed()
+
+
+class ConfigError(Exception):
+    """`partial` is what did validate: good for finding more problems, never for serving."""
+
+    def __init__(self, problems: list[Problem], partial: Settings | None = None) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: (problem.file, problem.line))
+        self.partial = partial
+        super().__init__("\n".join(map(str, self.problems)))
+
+    def changed(self) -> bool:
+        """Whether loading again might end otherwise."""
+        return self.partial is None or self.partial.changed()

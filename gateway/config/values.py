@@ -1,31 +1,40 @@
-"""The small languages inside values: durations, sizes and rates."""
+"""The small languages inside values: durations, sizes, rates, names and addresses."""
 
+import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, WithJsonSchema
 
-_NUMBER = r"(\d+(?:\.\d+)?)"
+from gateway.config.files import absolute
+
+_NUMBER = r"(\d{1,15}(?:\.\d+)?)"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _WINDOWS = {"s": 1, "min": 60, "hour": 3600, "day": 86400}
 _BYTES = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
 _SCALES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9}
+_LONGEST = 3660 * 86400
 
 
 def _measure(value: object, units: dict[str, Any], expected: str) -> float:
     match = re.fullmatch(_NUMBER + r" ?([A-Za-z]*)", str(value).strip())
     if not match or match[2] not in units:
-        raise ValueError(f"{value!r} is not {expected}")
+        raise ValueError(f"must be {expected}")
     return float(match[1]) * float(units[match[2]])
 
 
 def _seconds(value: object) -> float:
-    return _measure(value, _SECONDS, "a duration such as 500ms, 30s, 5m, 1h or 30d")
+    seconds = _measure(value, _SECONDS, "a duration with its unit, such as 500ms, 30s, 5m, 1h or 30d")
+    if seconds > _LONGEST:
+        raise ValueError("must be at most ten years")
+    return seconds
 
 
 def _size(value: object) -> int:
-    return int(_measure(value, _BYTES, "a size such as 512B, 32KB or 10MB"))
+    return int(_measure(value, _BYTES, "a size with its unit, such as 512B, 32KB or 10MB"))
 
 
 @dataclass(frozen=True)
@@ -40,9 +49,9 @@ def _rate(value: object) -> Rate:
     try:
         rate = Rate(_measure(amount, _SCALES, ""), _WINDOWS.get(window) or _seconds(window), str(value))
     except ValueError:
-        raise ValueError(f"{value!r} is not a rate such as 20/s, 200k/min, 5/hour, 20M/day or 5/10s") from None
+        raise ValueError("must be a rate such as 20/s, 200k/min, 5/hour, 20M/day or 5/10s, or a list of them") from None
     if rate.window <= 0:
-        raise ValueError(f"{value!r} has an empty window")
+        raise ValueError("must have a window longer than 0")
     return rate
 
 
@@ -54,10 +63,85 @@ def _rates(value: object) -> tuple[Rate, ...]:
     return tuple(_rate(item) for item in _listed(value))
 
 
-_TEXT = WithJsonSchema({"type": "string"})
-_TEXTS = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+def _whole(rates: tuple[Rate, ...]) -> tuple[Rate, ...]:
+    if any(abs(rate.amount - round(rate.amount)) > 1e-6 for rate in rates):
+        raise ValueError("must count whole numbers: write 1/2s, not 0.5/s")
+    return rates
 
-Duration = Annotated[float, BeforeValidator(_seconds), _TEXT]
-Size = Annotated[int, BeforeValidator(_size), _TEXT]
-Rates = Annotated[tuple[Rate, ...], PlainValidator(_rates), _TEXTS]
-Texts = Annotated[list[str], BeforeValidator(_listed), _TEXTS]
+
+def _text(value: object) -> object:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+def _not_boolean(value: object) -> object:
+    return _text(value) if isinstance(value, bool) else value
+
+
+def _scalar(value: object) -> object:
+    if not isinstance(value, str | int | float):
+        raise ValueError("must be text, a number, true or false")
+    return value
+
+
+def _url(value: str) -> str:
+    try:
+        url = urlsplit(value)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"[\s#]", value)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("must be an http:// or https:// address, such as https://api.example.com/v1")
+    if "@" in url.netloc:
+        raise ValueError("must not hold a user or password; use auth: {basic: [user, password]}")
+    return value
+
+
+def _base_url(value: str) -> str:
+    if "?" in value:
+        raise ValueError("must not hold a query; put it under query:")
+    return value.rstrip("/")
+
+
+def _path(value: object, info: ValidationInfo) -> object:
+    if not isinstance(value, str | Path) or not value or "\0" in str(value):
+        raise ValueError("must be a path")
+    return absolute(info.context or Path(), value)
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    compiled = re.compile(pattern, re.DOTALL)
+
+    def check(value: str) -> str:
+        if not compiled.fullmatch(value):
+            raise ValueError(f"must be {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
+def written_as(title: str, *, many: bool = False) -> WithJsonSchema:
+    one: dict[str, Any] = {"type": "string", "title": title}
+    return WithJsonSchema({"anyOf": [one, {"type": "array", "items": one}]} if many else one)
+
+
+OneOrMore = BeforeValidator(_listed)
+
+Text = Annotated[
+    str, BeforeValidator(_text), WithJsonSchema({"type": ["string", "number", "boolean"], "title": "text"})
+]
+Texts = Annotated[list[Text], OneOrMore, written_as("text", many=True)]
+Secret = Annotated[Text, matching(r".*\S.*", "a secret, but it is empty")]
+Scalar = Annotated[str | int | float | bool, BeforeValidator(_scalar)]
+Name = Annotated[Text, matching(r"\w[\w .@+-]{0,63}", "up to 64 letters, digits, spaces and _ - . @ +")]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Duration = Annotated[float, BeforeValidator(_seconds), written_as("duration")]
+Timeout = Annotated[float, Field(gt=0), BeforeValidator(_seconds), written_as("duration")]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_size), written_as("size")]
+Rates = Annotated[tuple[Rate, ...], PlainValidator(_rates), written_as("rate", many=True)]
+WholeRates = Annotated[Rates, AfterValidator(_whole)]
+Url = Annotated[str, AfterValidator(_url), written_as("URL")]
+BaseUrl = Annotated[Url, AfterValidator(_base_url)]
+FilePath = Annotated[Path, BeforeValidator(_path), written_as("path")]  # the context of validation is its folder
+HeaderName = Annotated[str, matching(r"[\w!#$%&'*+.^`|~-]+", "a header name, with no spaces or colons")]
+HeaderValue = Annotated[Text, matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "one line, with no control characters")]

@@ -1,0 +1,74 @@
+"""Which values in a file are secrets. Masking a harmless one would garble results, so names and shapes decide."""
+
+import re
+from urllib.parse import unquote
+
+from gateway.config.yaml import Step
+
+_CREDENTIAL = re.compile(
+    r"(authorization|auth|token|secrets?|passw(or)?d|pass|pwd|passphrase|credentials?|cookie|signature|(?<![a-z])(pat|sig)"
+    r"|(api|app|access|auth|license|private|secret|subscription)[-_]?key)([-_]?(\d+|old|new|next))?$",
+    re.IGNORECASE,
+)
+_PUBLIC = re.compile(r"(agent|domain|email|host|model|name|region|type|version|zone)$", re.IGNORECASE)
+_SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Bot|Api-?Key|Key|OAuth|SSWS) +", re.IGNORECASE)
+_TEMPLATE = re.compile(r"(?<!\\)\{[+\w][\w.|-]*\}")
+_URL = re.compile(r"[a-z][a-z0-9+]*://(?:(?P<user>[^/:@]*)(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.DOTALL)
+_RANDOM = re.compile(r"(?=[\w%-]*\d)(?=[\w%-]*[A-Z]|[0-9a-f-]{32})[\w%-]{24,}")
+_SENT = {"headers", "query", "body", "form", "env", "command"}
+_WORDS = {"true", "false", "none", "null", "basic", "bearer", "token"}
+_LONG = 16
+
+
+def in_variable(value: str, variable: str, path: tuple[Step, ...]) -> list[str]:
+    """The secrets in what a variable, or a file (for which `variable` is ""), put at `path`."""
+    field = _name(path)
+    if url := _URL.fullmatch(value):
+        return _in_url(url)
+    if _is_placeholder(value, path):
+        return []
+    if _CREDENTIAL.search(variable) or (_CREDENTIAL.search(field) and not _PUBLIC.search(variable)):
+        return _bare(value)
+    if _PUBLIC.search(variable) or _PUBLIC.search(field) or not _SENT.intersection(path):
+        return []
+    keyed = variable.lower().endswith("key") or field.lower().endswith("key") or not variable
+    return [value] if len(value) >= (_LONG // 2 if keyed else _LONG) else []
+
+
+def in_value(value: str, path: tuple[Step, ...]) -> list[str]:
+    """The secrets in a whole value, be it filled in or written out."""
+    field = _name(path)
+    if field.endswith(("url", "store")) and (url := _URL.fullmatch(value)):
+        return _in_url(url)
+    if path[-2:] == ("basic", 1):
+        return [value]
+    if _TEMPLATE.search(value) and _SENT.intersection(path):
+        return []
+    if _CREDENTIAL.search(field) and not _is_placeholder(value, path):
+        return _bare(value)
+    return _RANDOM.findall(value) if field.lower().endswith("key") or field in ("basic", "command") else []
+
+
+def _name(path: tuple[Step, ...]) -> str:
+    if path[0] in ("models", "tools") and len(path) <= 2:  # a model or a tool may be called anything
+        return ""
+    return next(step for step in reversed(path) if isinstance(step, str))
+
+
+def _is_placeholder(value: str, path: tuple[Step, ...]) -> bool:
+    """A local model server wants a key, but any word will do: "ollama", "EMPTY"."""
+    return value.lower() in _WORDS or (path[0] == "upstreams" and value.isalpha() and len(value) < _LONG // 2)
+
+
+def _bare(value: str) -> list[str]:
+    """An API may echo a credential without its scheme, or one cookie of several."""
+    cookies = re.findall(r"(?:^|; *)[\w.-]+=([^;=][^;]{7,})", value)
+    bare = _SCHEME.sub("", value)
+    return [] if bare.lower() in _WORDS else [bare, *cookies]
+
+
+def _in_url(url: re.Match[str]) -> list[str]:
+    password = url["password"] or url["user"] or ""
+    query = re.findall(r"[?&]([^=&]+)=([^&]+)", url["rest"])
+    named = [password, *(value for name, value in query if _CREDENTIAL.search(name))]
+    return [*named, *map(unquote, named), *_RANDOM.findall(url["rest"])]

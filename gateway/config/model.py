@@ -1,0 +1,28 @@
+"""What the models of both kinds of file share."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+def doc(default: Any, description: str) -> Any:
+    """A field for the reference and for editors. A default that is text is given as a user would write it."""
+    return Field(default, description=description, validate_default=isinstance(default, str) and default != "")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    short_form: ClassVar[str] = ""  # the field that a lone value stands for
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        """A key with nothing after it counts as not set."""
+        if value is None:
+            return {}
+        if isinstance(value, dict):
+            return {name: item for name, item in value.items() if item is not None or name not in cls.model_fields}
+        if cls.short_form and not isinstance(value, cls):
+            return {cls.short_form: value}
+        return value

@@ -1,0 +1,75 @@
+"""Saying what is wrong in a file. No message quotes a value, since any value may be a secret."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic_core import ErrorDetails
+
+from gateway.config.model import Model
+from gateway.config.yaml import Step
+
+_LISTED = 24
+_EXPECTED = {
+    "string": "text",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a number",
+    "bool": "true or false",
+    "list": "a list, such as [a, b]",
+    "dict": "a mapping of `name: value` pairs",
+    "model": "a mapping of `name: value` pairs",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong in a file."""
+
+    file: Path
+    line: int
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.field + ': ' if self.field else ''}{self.message}"
+
+
+def choices(wrong: str, allowed: Collection[str]) -> str:
+    """What is allowed in place of `wrong`, and the near miss."""
+    by_folded = {name.casefold(): name for name in allowed}
+    near = get_close_matches(wrong[:100].casefold(), by_folded, n=1)
+    listed = ", ".join(list(allowed)[:_LISTED]) + (", ..." if len(allowed) > _LISTED else "")
+    return (f"Did you mean '{by_folded[near[0]]}'? " if near else "") + f"Allowed: {listed or 'none is defined'}"
+
+
+def explain(error: ErrorDetails, root: type[Model]) -> str:
+    kind, path, context = error["type"], error["loc"], error.get("ctx", {})
+    if kind == "extra_forbidden":
+        return f"unknown field. {choices(str(path[-1]), _model_at(root, path[:-1]).model_fields)}"
+    if kind == "missing":
+        return f"missing. {_model_at(root, path[:-1]).model_fields[str(path[-1])].description}"
+    if kind == "literal_error":
+        return f"not a known choice. {choices(str(error['input']), context['expected'].split(chr(39))[1::2])}"
+    if kind == "value_error":
+        return ("the name " if path[-1:] == ("[key]",) else "") + str(context["error"])
+    if kind == "too_short":
+        return "must not be empty"
+    if kind == "string_type" and isinstance(error["input"], dict | list):
+        return 'must be text; put a value that starts with { or [, or holds ": ", in quotes'
+    expected = _EXPECTED.get(kind.partition("_")[0])
+    return f"must be {expected}" if expected else error["msg"].replace("Input should", "must")
+
+
+def _model_at(model: type[Model], path: tuple[Step, ...]) -> type[Model]:
+    steps = iter(path)
+    for step in steps:
+        annotation: Any = model.model_fields[str(step)].annotation
+        if get_origin(annotation) is dict:
+            next(steps)
+        model = next(
+            kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type) and issubclass(kind, Model)
+        )
+    return model

@@ -1,0 +1,167 @@
+"""One YAML file on its way to a model, and the problems found in it."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gateway.config import credentials
+from gateway.config.model import Model
+from gateway.config.problem import Problem, explain
+from gateway.config.variables import Unfilled, Variables
+from gateway.config.yaml import Document, Node, Step, YamlError
+
+Place = tuple[Step, ...]
+_M = TypeVar("_M", bound=Model)
+
+_TEMPLATES = ("request", "headers", "query", "body", "form")
+# Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.
+_STAND_INS = ("https://unset.invalid", "1s", "1/s", "1", "1KB", "redis://unset.invalid", "0" * 64, None)
+
+
+@dataclass
+class Source:
+    file: Path
+    root: Node = field(default_factory=lambda: Node(None, 1))
+    problems: list[Problem] = field(default_factory=list)
+    faults: set[Place] = field(default_factory=set)  # where those are
+    _unset: dict[Place, list[str | None]] = field(default_factory=dict)  # with the stand-ins still to try
+    _doubted: set[Place] = field(default_factory=set)  # those places, and all that hold one of them
+
+    def problem(self, path: Place, message: str) -> Problem:
+        # In {api_key:sk-1}, for want of a space, the secret is part of the key.
+        name = ".".join(re.sub(r"^([\w-]*(?:key|secret|token|ion)[:=]).+", r"\1...", str(step)) for step in path)
+        shown = self.file.relative_to(Path.cwd()) if self.file.is_relative_to(Path.cwd()) else self.file
+        return Problem(shown, self.root.line_of(path), name, message)
+
+    def report(self, path: Place, message: str) -> None:
+        self.problems.append(self.problem(path, message))
+        self.faults.add(path)
+        self._doubt(path)
+
+    def where(self, path: Place) -> str:
+        problem = self.problem(path, "")
+        return f"{problem.file}:{problem.line}"
+
+    def _doubt(self, path: Place) -> None:
+        self._doubted.update(path[:length] for length in range(1, len(path) + 1))
+
+    def is_known(self, path: Place) -> bool:
+        """Whether the model holds what the user meant at `path`, and neither a stand-in nor a gap."""
+        return path not in self._doubted and path[:-1] not in self.faults and self._unset_above(path) is None
+
+    def _unset_above(self, path: Place) -> Place | None:
+        return next((path[:end] for end in range(1, len(path) + 1) if path[:end] in self._unset), None)
+
+    def names(self, section: str) -> list[str]:
+        """The keys of a section, whether or not their values are valid."""
+        value = self.root.value.get(section) if isinstance(self.root.value, dict) else None
+        return list(value) if isinstance(value, dict) else []
+
+    def read(self, variables: Variables, start: str) -> dict[str, Any] | None:
+        """The file's data with variables filled in, or None if it has none. `start` is its first field."""
+        try:
+            document = Document(variables.files.read(self.file))
+        except OSError as error:
+            self.report((), f"cannot be read: {error.strerror}")
+            return None
+        except YamlError as error:
+            self._report_yaml(error)
+            return None
+        for duplicate in document.duplicates:
+            self._report_yaml(duplicate)
+        self.root = document.root
+        if not isinstance(self.root.value, dict):
+            found = "is empty" if self.root.value is None else "is not a mapping"
+            self.report((), f"the file {found}; it should start with `{start}:`")
+            return None
+        if {"openapi", "swagger"} & self.root.value.keys():
+            self.report((), "this is an OpenAPI description; `toolway import` makes a tool file of it")
+            return None
+        fields = {name: node for name, node in (self.root.children or {}).items() if not str(name).startswith("x-")}
+        return {str(name): self._fill(node, (name,), variables) for name, node in fields.items()}
+
+    def _report_yaml(self, error: YamlError) -> None:
+        self.problems.append(Problem(self.problem((), "").file, error.line, "", error.message))
+
+    def _fill(self, node: Node, path: Place, variables: Variables) -> Any:
+        section = path[2] if path[0] == "tools" and len(path) > 2 else path[0]
+        value = node.value
+        if node.children is not None:
+            if section in _TEMPLATES and len(path) > path.index(section) + (section != "body"):
+                self._refuse_bare_template(node, path)
+            filled = {step: self._fill(child, (*path, step), variables) for step, child in node.children.items()}
+            return filled if isinstance(value, dict) else list(filled.values())
+        if isinstance(value, str):
+            return self._fill_text(value, path, section, variables)
+        if type(value) in (int, float) and section not in ("body", "parameters") and json.dumps(value) != node.text:
+            return node.text  # version 1.10 and account 007 stay as written; a field of numbers still reads them
+        return value
+
+    def _fill_text(self, text: str, path: Place, section: Step, variables: Variables) -> str:
+        if "${" in text:
+            try:
+                text = variables.fill(text, self.file.parent, path, template=section in _TEMPLATES)
+            except Unfilled as unfilled:
+                self._unset[path] = list(_STAND_INS)
+                self._doubt(path)
+                for message in unfilled.messages:
+                    self.report(path, message)
+                return unfilled.stand_in
+        if section not in ("parameters", "description"):
+            variables.secrets.update(credentials.in_value(text, path))
+        return text
+
+    def _refuse_bare_template(self, node: Node, path: Place) -> None:
+        only, *others = (node.children or {}).values() or [node]
+        if isinstance(node.value, dict) and not others and only.value is None and not only.text:
+            self.report(path, 'YAML reads {name} as a mapping; write "{name}" in quotes for a template')
+
+    def validate(self, model: type[_M], data: dict[str, Any]) -> _M | None:
+        """The model of all that is valid in `data`: what is not is reported and left out."""
+        follow_on = False  # whether errors can only be due to what was left out
+        while True:
+            try:
+                return model.model_validate(data, context=self.file.parent)
+            except ValidationError as invalid:
+                errors = invalid.errors(include_url=False)
+            if self._try_stand_ins(data, errors):
+                continue
+            if not follow_on:
+                self._explain(errors, model)
+            follow_on = True
+            gaps = [error["loc"][:-1] if error["type"] == "missing" else error["loc"] for error in errors]
+            for gap in filter(None, gaps):
+                _replace(data, gap[:-1] if gap[-1] == "[key]" else gap, None)
+            if not all(gaps):
+                return None
+
+    def _try_stand_ins(self, data: dict[str, Any], errors: list[ErrorDetails]) -> bool:
+        places = {self._unset_above(error["loc"]) for error in errors if error["type"] != "extra_forbidden"}
+        untried = [place for place in places if place and self._unset[place]]
+        for place in untried:
+            _replace(data, place, self._unset[place].pop(0))
+        return bool(untried)
+
+    def _explain(self, errors: list[ErrorDetails], model: type[Model]) -> None:
+        earlier = self.faults.copy()
+        for error in errors:
+            path = tuple(step for step in error["loc"] if step != "[key]")
+            if error["type"] == "extra_forbidden" or not (path in earlier or self._unset_above(path)):
+                self.report(path, explain(error, model))
+
+
+def _replace(data: Any, path: Place, value: str | None) -> None:
+    """Set what `path` leads to, or for None remove it. Where it leads into a list or a short form, that goes whole."""
+    while len(path) > 1 and isinstance(data.get(path[0]), dict):
+        data, path = data[path[0]], path[1:]
+    if value is None:
+        data.pop(path[0], None)
+    elif isinstance(data.get(path[0]), list) and len(path) == 2:
+        data[path[0]][path[1]] = value
+    elif path[0] in data:
+        data[path[0]] = value

@@ -1,0 +1,83 @@
+"""`${VAR}`, `${VAR:-default}` and `${file:PATH}` inside values. `$${` is a literal `${`."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from gateway.config import credentials
+from gateway.config.files import Files, absolute
+from gateway.config.yaml import Step
+
+_REFERENCE = re.compile(
+    r"(?P<escape>\$\$\{)|\$\{(?:file:(?P<file>[^{}\0]+)\}|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?"
+)
+
+
+def escape(text: str) -> str:
+    """`text` as it must be written for nothing to be filled in."""
+    return text.replace("${", "$${")
+
+
+def read_dotenv(files: Files, path: Path) -> dict[str, str]:
+    """Raises OSError and UnicodeError."""
+    try:
+        text = files.read(path).decode("utf-8-sig")
+    except (FileNotFoundError, IsADirectoryError):  # some people call their virtual environment .env
+        return {}
+    return {name: value for name, value in dotenv_values(stream=io.StringIO(text, None)).items() if value is not None}
+
+
+class Unfilled(Exception):
+    def __init__(self, stand_in: str, messages: list[str]) -> None:
+        self.stand_in = stand_in
+        self.messages = messages
+
+
+class Variables:
+    def __init__(self, files: Files, dotenv: Mapping[str, str], offline: bool) -> None:
+        self.files = files
+        self.secrets: set[str] = set()
+        self._values = {**dotenv, **os.environ}
+        self._offline = offline
+
+    def fill(self, text: str, folder: Path, path: tuple[Step, ...], *, template: bool) -> str:
+        """Raises Unfilled. Offline, a missing value is no problem, unless it is needed to find the tool files."""
+        missing, malformed = [], []
+
+        def replace(reference: re.Match[str]) -> str:
+            if reference["escape"]:
+                return "${"
+            if not reference["name"] and not reference["file"]:
+                malformed.append("write ${VAR}, ${VAR:-default} or ${file:PATH}, or $${ for a literal ${")
+                return ""
+            try:
+                value = self._look_up(reference, folder)
+            except LookupError as error:
+                missing.append(str(error))
+                return "unset"
+            self.secrets.update(credentials.in_variable(value, reference["name"] or "", path))
+            return value.replace("{", "\\{") if template and path[0] != "upstreams" else value
+
+        filled = _REFERENCE.sub(replace, text)
+        if missing or malformed:
+            finds_tools = path[0] == "tools" and all(isinstance(step, int) for step in path[1:])
+            raise Unfilled(filled, malformed + ([] if self._offline and not finds_tools else missing))
+        return filled
+
+    def _look_up(self, reference: re.Match[str], folder: Path) -> str:
+        if reference["file"]:
+            try:
+                return self.files.read(absolute(folder, reference["file"])).decode("utf-8-sig").strip()
+            except (OSError, UnicodeError) as error:
+                cause = error.strerror if isinstance(error, OSError) else "It is not UTF-8 text"
+                raise LookupError(f"{reference['file']} cannot be read: {cause}") from None
+        name: str = reference["name"]
+        if reference["default"] is not None:
+            return self._values.get(name) or reference["default"]
+        if name not in self._values:
+            raise LookupError(f"{name} is not set; export it, or put {name}=... in .env")
+        return self._values[name]
