@@ -56,9 +56,9 @@ class Adapter(ABC):
     def turn(self, body: bytes, prompt: Prompt, envelope: Envelope) -> Turn:
         """Read a plain 2xx reply, and call `envelope.adopt`."""
 
-    def learn(self, refusal: ApiError, prompt: Prompt, model: str) -> bool:
-        """Whether a 400 or 422 was about something that `request` added and will now leave out.
+    def relaxed(self, refusal: ApiError, prompt: Prompt) -> "Adapter | None":
+        """If a 400 or 422 was about something that `request` added, an adapter that leaves it out.
 
-        If so, the caller words the request again and sends it, once.
+        The caller tries that one once, and keeps it for the model only if it gets an answer.
         """
-        return False
+        return None

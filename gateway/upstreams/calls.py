@@ -1,11 +1,19 @@
 """Builds a turn's calls, and the events that report them, for any API."""
 
 import secrets
+import string
 
 import msgspec
 
 from gateway.protocol.events import CallGrew, CallOpened, CallReady, Event
 from gateway.protocol.turns import Call, Json
+
+_ID_CHARACTERS = string.ascii_letters + string.digits
+
+
+def portable_id(seed: bytes) -> str:
+    """Nine letters and digits: the one form of call id that every provider accepts."""
+    return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in seed[:9])
 
 
 def arguments_text(arguments: object) -> str:
@@ -46,7 +54,7 @@ class Calls:
         if position:
             self.ready(events, position - 1)
         if not id or not isinstance(id, str) or id in self._ids:
-            id = f"call_{secrets.token_hex(12)}"
+            id = portable_id(secrets.token_bytes(9))
         self._ids.add(id)
         self._calls.append(Call(id, name, arguments, custom, {} if extra is None else extra))
         self._fragments.append([arguments] if arguments else [])

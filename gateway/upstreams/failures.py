@@ -40,6 +40,9 @@ def reported_error(said: Any, status: int | None = None) -> ApiError:
     """Read an error of any shape: an object, one under "error", a list of them, or a string."""
     fields = _innermost(said)
     message = fields.get("message") or fields.get("detail") or fields.get("msg") or said or "No reason was given."
+    match fields:
+        case {"metadata": {"raw": str(raw)}}:  # OpenRouter's own message says only that its provider failed
+            message = f"{message}: {raw}"
     code, kind, param = (fields.get(name) for name in ("code", "type", "param"))
     if status is None:
         numbers = (fields.get(name) for name in ("code", "status_code", "status"))

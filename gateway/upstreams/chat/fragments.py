@@ -1,0 +1,146 @@
+"""Assembles `tool_calls` fragments into calls. Servers disagree on what ids, indices and names mean in them."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.protocol.events import Event
+from gateway.protocol.turns import Call, Json
+from gateway.upstreams.calls import Calls, arguments_text
+from gateway.upstreams.history import is_object
+
+_KNOWN = frozenset(("index", "id", "type", "function", "custom"))
+
+
+class _Body(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+    input: str | None = None
+
+
+class _Fragment(Struct, gc=False):
+    index: int | str | None = None
+    id: int | str | None = None
+    function: _Body | None = None
+    custom: _Body | None = None
+
+
+_NO_BODY = _Body()
+
+
+@dataclass(slots=True)
+class _Draft:
+    index: int | str | None
+    id: str = ""
+    name: str = ""
+    custom: bool = False
+    extra: Json = field(default_factory=dict)
+    early: list[str] = field(default_factory=list)  # arguments that came before the name
+    position: int | None = None  # None until it is announced
+
+
+class Assembler:
+    """A call is announced with its first arguments, or when the model moves on, since a name may come in pieces."""
+
+    def __init__(self) -> None:
+        self._calls = Calls()
+        self._by_index: dict[int | str | None, _Draft] = {}
+        self._by_id: dict[str, _Draft] = {}
+        self._last: _Draft | None = None
+        self._unannounced: list[_Draft] = []
+
+    def add(self, events: list[Event], fields: Json) -> None:
+        fragment = msgspec.convert(fields, _Fragment)
+        body = fragment.custom or fragment.function or _NO_BODY
+        id, name = str(fragment.id or ""), body.name or ""
+        arguments = body.input or arguments_text(body.arguments)
+        draft = self._continued(fragment.index, id, name, arguments)
+        if draft is None:
+            if self._last and self._last.name:
+                self._announce(events, self._last)
+            draft = self._by_index[fragment.index] = _Draft(fragment.index)
+            self._unannounced.append(draft)
+        self._last = draft
+        if not _KNOWN.issuperset(fields):
+            draft.extra |= _unknown(fields)
+        if draft.position is not None:
+            self._calls.grow(events, draft.position, arguments)
+            return
+        if id and not draft.id:
+            draft.id, self._by_id[id] = id, draft
+        draft.name = name if name.startswith(draft.name) else draft.name + name
+        draft.custom = draft.custom or fragment.custom is not None
+        if arguments:
+            draft.early.append(arguments)
+        if draft.name and draft.early:
+            self._announce(events, draft)
+
+    def flush(self, events: list[Event]) -> None:
+        """Announce the calls that still wait for their arguments or name."""
+        for draft in self._unannounced:
+            if draft.name or draft.early:
+                self._announce(events, draft)
+        self._unannounced = []
+
+    def calls(self) -> list[Call]:
+        self.flush([])
+        calls = self._calls.all()
+        for position, call in enumerate(calls):
+            fragments = self._calls.fragments(position)
+            if not call.custom and _last_repeats_the_rest(fragments) and not is_object(call.arguments):
+                call.arguments = fragments[-1]
+        return calls
+
+    def _continued(self, index: int | str | None, id: str, name: str, arguments: str) -> _Draft | None:
+        """The call that a fragment belongs to, or None if it opens one."""
+        named = self._by_id.get(id)
+        if named and (index is None or index == named.index or not name):
+            draft: _Draft | None = named
+        else:
+            draft = self._last if index is None else self._by_index.get(index)
+        if draft is None or not name or not draft.name:
+            return draft
+        if id and draft.id and id != draft.id:
+            in_mid_arguments = draft.position is not None and arguments.lstrip()[:1] not in ("", "{")
+            return draft if name == draft.name and in_mid_arguments and not draft.custom else None
+        if name != draft.name:
+            return draft if index is not None and draft.position is None and len(draft.name) < 256 else None
+        if draft.id or draft.position is None or not arguments.startswith("{"):
+            return draft
+        # With no id to go by, the same name after whole arguments is a second call.
+        so_far = self._calls.fragments(draft.position)
+        return None if len(so_far) == 1 and is_object(so_far[0]) else draft
+
+    def _announce(self, events: list[Event], draft: _Draft) -> None:
+        if draft.position is None:
+            draft.position = self._calls.open(
+                events, draft.id, draft.name, "".join(draft.early), custom=draft.custom, extra=draft.extra
+            )
+
+
+def _last_repeats_the_rest(fragments: list[str]) -> bool:
+    """Whether each fragment was all of the arguments so far, or the last was. Anything looser would repair a cut."""
+    if len(fragments) < 2:
+        return False
+    return all(b.startswith(a) for a, b in pairwise(fragments)) or "".join(fragments[:-1]) == fragments[-1]
+
+
+def whole_calls(listed: object) -> list[Call]:
+    """The calls of a plain reply, where each entry is one call whatever its index and id."""
+    if not listed:
+        return []
+    calls = Calls()
+    for fields in msgspec.convert(listed, list[Json]):
+        entry = msgspec.convert(fields, _Fragment)
+        body = entry.custom or entry.function or _NO_BODY
+        arguments = body.input or arguments_text(body.arguments)
+        custom = entry.custom is not None
+        calls.open([], str(entry.id or ""), body.name or "", arguments, custom=custom, extra=_unknown(fields))
+    return calls.all()
+
+
+def _unknown(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if name not in _KNOWN and value is not None}

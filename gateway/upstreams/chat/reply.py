@@ -1,0 +1,124 @@
+"""What plain and streamed replies share, and the reading of a plain one."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.protocol.events import Envelope
+from gateway.protocol.turns import Call, Json, Turn
+from gateway.upstreams.calls import finish_of
+from gateway.upstreams.chat.fragments import whole_calls
+from gateway.upstreams.failures import bad_reply, reported_error
+
+ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+THINKING = "thinking_part"  # in `Turn.echo`: the reasoning that came as a part of the content
+
+_ENVELOPE = ("id", "object", "created", "model", "choices", "usage", "error", "obfuscation")
+_CHOICE = ("index", "message", "delta", "finish_reason", "usage", "error")
+_CUT = {
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(
+        ("content_filter", "sensitive", "safety", "recitation", "blocklist", "prohibited_content", "spii", "refusal"),
+        "content_filter",
+    ),
+}
+_FAILED = (
+    "error",
+    "abort",
+    "network_error",
+    "insufficient_system_resource",
+    "malformed_function_call",
+    "function_call_filter",
+)
+
+
+def plain_turn(body: bytes, envelope: Envelope) -> Turn:
+    completion = msgspec.json.decode(body)
+    if not isinstance(completion, dict):
+        raise reported_error(completion)
+    raise_reported(completion)
+    choices = msgspec.convert(completion.get("choices") or [], list[Json])
+    if not choices:
+        raise bad_reply("sent a reply with no choices")
+    choice, *others = choices
+    raise_reported(choice)
+    reason = reason_of(choice.get("finish_reason"))
+    message = choice.get("message")
+    if not isinstance(message, dict):
+        if reason == "stop":
+            raise bad_reply("sent a choice with no message")
+        message = {}
+    if isinstance(message.get("content"), list):
+        flatten_content(message)
+    text = msgspec.convert(message.pop("content", None), str | None)
+    calls = whole_calls(message.pop("tool_calls", None))
+    message.pop("role", None)
+    turn = turn_of(text, calls, reason, message)
+    take_extras(turn, completion, choice)
+    turn.other_choices = others
+    envelope.adopt(completion.get("id"), completion.get("model"), completion.get("created"))
+    return turn
+
+
+def turn_of(text: str | None, calls: list[Call], reason: str, others: Json) -> Turn:
+    """`others` holds the rest of the message."""
+    echo = {name: others[name] for name in ECHOED if others.get(name) is not None}
+    if THINKING in others:
+        thought = [{"type": "text", "text": echo.pop("reasoning_content", "")}]
+        echo[THINKING] = others.pop(THINKING) | {"thinking": thought}
+    return Turn(text=text, calls=calls, finish=finish_of(reason, calls), echo=echo, message_extra=others)
+
+
+def take_extras(turn: Turn, completion: Json, choice: Json) -> None:
+    """Keep the usage, wherever it is, and the fields that we do not know."""
+    turn.completion_extra |= {name: value for name, value in completion.items() if name not in _ENVELOPE}
+    turn.choice_extra |= {name: value for name, value in choice.items() if name not in _CHOICE}
+    turn.usage = _usage_in(completion) or _usage_in(choice) or _usage_in(completion.get("x_groq")) or turn.usage
+
+
+def _usage_in(holder: object) -> Json | None:
+    usage = holder.get("usage") if isinstance(holder, dict) else None
+    if not isinstance(usage, dict):
+        return None
+    if not all(type(count := usage.get(name)) is int and count >= 0 for name in ("prompt_tokens", "completion_tokens")):
+        return None
+    cached = usage.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    if cached and not usage.get("prompt_tokens_details"):
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    return usage
+
+
+def raise_reported(fields: Json) -> None:
+    """Raise the error that a completion, chunk or choice carries, if any."""
+    for holder in (fields, fields.get("x_groq")):
+        if isinstance(holder, dict) and holder.get("error"):
+            raise reported_error(holder)
+    if fields.keys().isdisjoint(("choices", "index")) and isinstance(
+        fields.get("message") or fields.get("detail"), str
+    ):
+        raise reported_error(fields)
+
+
+def reason_of(finish_reason: object) -> str:
+    reason = str(finish_reason).lower().partition(":")[0]
+    if reason in _FAILED:
+        raise bad_reply(f"gave up on its reply, with the finish reason {finish_reason!r}")
+    return _CUT.get(reason, "stop")
+
+
+def flatten_content(message: Json) -> None:
+    """Turn a content of parts into text, with the thinking in `reasoning_content`, where clients look for it."""
+    parts = msgspec.convert(message["content"], list[Json])
+    message["content"] = _text_of(parts)
+    for part in parts:
+        if part.get("type") == "thinking":
+            message["reasoning_content"] = (
+                f"{message.get('reasoning_content') or ''}{_text_of(part.pop('thinking', ''))}"
+            )
+            message[THINKING] = part
+
+
+def _text_of(parts: Any) -> str:
+    if not isinstance(parts, list):
+        return str(parts or "")
+    return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))

@@ -1,0 +1,97 @@
+"""Reads one 2xx reply of a model, plain or streamed, whichever it turns out to be."""
+
+import asyncio
+from contextlib import suppress
+from typing import Protocol
+
+from gateway.protocol.events import CallReady, Envelope, Event
+from gateway.protocol.prompt import Prompt
+from gateway.protocol.sse import SseParser
+from gateway.protocol.turns import Turn
+from gateway.transport.connection import Reply, TooLarge
+from gateway.transport.pool import Lost
+from gateway.upstreams.adapter import Adapter
+from gateway.upstreams.failures import bad_reply
+from gateway.upstreams.silence import Silence
+
+MAX_REPLY = 256 << 20
+_LINGER = 0.1  # seconds to wait, after a stream's last event, for the end of the body that frees the connection
+
+
+class Listener(Protocol):
+    @property
+    def shown(self) -> bool:
+        """Whether the client has seen output of this round. From then on there is no retry and no fallback."""
+
+    def accepted(self, target: str) -> None:
+        """A 2xx head has arrived. Whatever an earlier attempt brought is void."""
+
+    async def hear(self, events: list[Event]) -> None:
+        """What one read brought. It is empty only if all that happened is that the envelope got its id."""
+
+
+class Incoming:
+    """A reply's body, within the limits of size and silence."""
+
+    def __init__(self, reply: Reply, silence: Silence) -> None:
+        self._body = reply.body
+        self._silence = silence
+        self._size = 0
+
+    async def read(self) -> bytes:
+        self._silence.listen()
+        data = await self._body.read()
+        self._silence.pause()
+        self._size += len(data)
+        if self._size > MAX_REPLY:
+            raise TooLarge(b"")
+        return data
+
+    async def rest(self, start: bytes = b"") -> bytes:
+        pieces = [start]
+        while data := await self.read():
+            pieces.append(data)
+        return b"".join(pieces)
+
+    async def drain(self) -> None:
+        with suppress(TimeoutError, Lost):
+            async with asyncio.timeout(_LINGER):
+                while await self._body.read():
+                    pass
+
+
+async def read_turn(
+    incoming: Incoming, adapter: Adapter, prompt: Prompt, envelope: Envelope, listener: Listener
+) -> Turn:
+    # Servers pad a slow reply with blank lines, and their content types are not to be trusted.
+    while (data := await incoming.read()).isspace():
+        pass
+    if not data:
+        raise bad_reply("sent an empty reply")
+    data = data.lstrip()
+    if data[:1] in b"{[":
+        return adapter.turn(await incoming.rest(data), prompt, envelope)
+
+    parser, reader = SseParser(), adapter.reader(prompt, envelope)
+    started = False
+    while True:
+        if payloads := parser.feed(data) if data else parser.close():
+            started, adopted = True, envelope.id
+            events = reader.feed(payloads)
+            if reader.finished or reader.ended:
+                events = [event for event in events if type(event) is not CallReady]
+            if prompt.stream and (events or envelope.id != adopted):
+                await listener.hear(events)
+        if reader.ended or not data:
+            break
+        try:
+            data = await incoming.read()
+        except Lost:
+            if not reader.finished:
+                raise
+            break
+    if not (reader.finished or reader.ended):
+        raise bad_reply("ended its stream before the reply was whole" if started else "sent neither JSON nor events")
+    turn = reader.turn()
+    await incoming.drain()
+    return turn

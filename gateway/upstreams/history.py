@@ -1,0 +1,28 @@
+"""What any API needs done to calls before it takes them back."""
+
+import hashlib
+
+import msgspec
+
+from gateway.protocol.reading import BAD_JSON
+from gateway.upstreams.calls import portable_id
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def is_object(arguments: str) -> bool:
+    try:
+        _OBJECT.decode(arguments)
+    except BAD_JSON:
+        return False
+    return True
+
+
+def replayed_arguments(arguments: str) -> str:
+    """Servers parse the arguments in a history, and fail the request if they are broken."""
+    return arguments if is_object(arguments) else "{}"
+
+
+def stand_in_id(id: str) -> str:
+    """The same for the same id, so that a call and its result still match, and prompt caches still hit."""
+    return portable_id(hashlib.sha256(id.encode()).digest())

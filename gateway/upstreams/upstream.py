@@ -1,0 +1,126 @@
+"""One configured upstream: its address and credentials, and the one place where its failures become ApiErrors."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import TypeVar
+
+import httpx
+
+from gateway.config.gateway import UpstreamConfig
+from gateway.config.secrets import Redactor
+from gateway.protocol.errors import ApiError
+from gateway.protocol.reading import BAD_JSON
+from gateway.protocol.sse import EventTooLarge
+from gateway.transport.connection import Connection, Reply, TooLarge
+from gateway.transport.pool import Lost, NotSent, Pool
+from gateway.upstreams.adapter import Adapter
+from gateway.upstreams.chat.adapter import ChatAdapter
+from gateway.upstreams.exchange import Incoming
+from gateway.upstreams.failures import bad_reply, refusal
+from gateway.upstreams.profiles import PROFILES, profile_for
+from gateway.upstreams.silence import Silence
+
+T = TypeVar("T")
+
+MISCONFIGURED = "upstream_misconfigured"
+_MAX_ERROR = 64 << 10
+_MAX_MESSAGE = 4000
+
+
+def _adapter_class(api: str) -> type[Adapter]:
+    if api == "responses":
+        from gateway.upstreams.responses import ResponsesAdapter
+
+        return ResponsesAdapter
+    if api == "anthropic":
+        from gateway.upstreams.anthropic import AnthropicAdapter
+
+        return AnthropicAdapter
+    return ChatAdapter
+
+
+class Upstream:
+    def __init__(self, name: str, config: UpstreamConfig, pool: Pool, redactor: Redactor) -> None:
+        profile = PROFILES[config.profile] if config.profile else profile_for(config.base_url)
+        self.name = name
+        self.api = config.api or profile.api
+        self.adapter = _adapter_class(self.api)(name, profile)
+        self._timeout = config.timeout
+        self._redactor = redactor
+        self._connection = Connection(config, pool, redactor)
+        self._headers = {"content-type": "application/json"} | {
+            header.lower(): value for header, value in (self.adapter.headers(config.api_key) | config.headers).items()
+        }
+        self._base, _, query = str(httpx.URL(config.base_url).copy_merge_params(config.query)).partition("?")
+        self._base, self._query = self._base.rstrip("/"), f"?{query}" if query else ""
+
+    async def exchange(
+        self, path: str, body: bytes, headers: Mapping[str, str], read: Callable[[Incoming], Awaitable[T]]
+    ) -> T:
+        """Send once, and have `read` take a 2xx reply. With no body it is a GET."""
+        url = self._base + path + self._query
+        try:
+            async with Silence(self._timeout) as silence:
+                with await self._connection.send(
+                    "POST" if body else "GET", url, {**headers, **self._headers}, body
+                ) as reply:
+                    if not 200 <= reply.status < 300:
+                        raise await self._refusal(reply)
+                    return await read(Incoming(reply, silence))
+        except ApiError as error:
+            failure = error
+        except TimeoutError:
+            message = f"The upstream '{self.name}' was silent for {self._timeout:g} s."
+            failure = ApiError(504, message, code="upstream_timeout")
+        except (NotSent, Lost) as error:
+            failure = ApiError(502, f"The upstream '{self.name}' failed: {error}.", code="upstream_unreachable")
+        except (TooLarge, EventTooLarge):
+            failure = bad_reply("sent a reply that is too large")
+        except BAD_JSON as error:
+            failure = bad_reply(f"sent a malformed reply: {error}")
+        raise self._masked(failure)
+
+    async def _refusal(self, reply: Reply) -> ApiError:
+        if reply.status < 400 or reply.status in (401, 407):
+            # Not the client's doing, and the upstream's own words may quote a part of our key.
+            setting = "base_url" if reply.status < 400 else "credentials"
+            message = (
+                f"The upstream '{self.name}' answered {reply.status}. Check its {setting} in the gateway's config."
+            )
+            return ApiError(502, message, code=MISCONFIGURED, headers={"x-should-retry": "false"})
+        try:
+            body = await reply.read_all(_MAX_ERROR)
+        except TooLarge as error:
+            body = error.start
+        except Lost:
+            body = b""
+        failure = refusal(reply.status, body)
+        if (wait := _retry_after(reply.headers)) is not None:
+            failure.headers = {"retry-after": str(-(-wait // 1000)), "retry-after-ms": str(wait)}
+        if self.api == "chat" and "/v1/responses" in failure.message:
+            failure.message += f" (In the gateway's config, set `api: responses` on the upstream '{self.name}'.)"
+        return failure
+
+    def _masked(self, error: ApiError) -> ApiError:
+        mask = self._redactor
+        return ApiError(
+            error.status,
+            mask(error.message)[:_MAX_MESSAGE],
+            code=mask(error.code) if isinstance(error.code, str) else error.code,
+            param=error.param and mask(error.param),
+            kind=mask(error.kind),
+            headers=error.headers,
+        )
+
+
+def _retry_after(headers: Mapping[str, str]) -> int | None:
+    """In milliseconds."""
+    try:
+        if "retry-after-ms" in headers:
+            return max(0, round(float(headers["retry-after-ms"])))
+        value = headers.get("retry-after", "")
+        date = parsedate_tz(value)
+        return max(0, round(1000 * (mktime_tz(date) - time.time() if date else float(value))))
+    except (ValueError, OverflowError):
+        return None

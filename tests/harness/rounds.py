@@ -1,0 +1,70 @@
+"""One round at a time, below the loop: prompts, chunks, and a listener that takes notes."""
+
+import json
+
+from msgspec import Raw
+
+from gateway.protocol.events import Delta, Envelope
+from gateway.protocol.prompt import Prompt
+from gateway.upstreams.chat.adapter import ChatAdapter
+from gateway.upstreams.profiles import PROFILES
+
+HELLO = {"role": "user", "content": "Hello."}
+DONE = b"data: [DONE]\n\n"
+
+
+def messages(*listed):
+    return memoryview(json.dumps(listed).encode()[1:-1])
+
+
+def prompt(*history, stream=True, fields=None, **rest):
+    raw = {name: Raw(json.dumps(value).encode()) for name, value in (fields or {}).items()}
+    return Prompt(stream, raw, list(history) or [messages(HELLO)], **rest)
+
+
+def chunk(delta=None, finish=None, *, choice=None, **top):
+    first = {"index": 0, "delta": delta or {}, "finish_reason": finish, **(choice or {})}
+    return {"id": "c1", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": [first], **top}
+
+
+def fragment(name=None, arguments=None, **fields):
+    return chunk({"tool_calls": [{**fields, "function": {"name": name, "arguments": arguments}}]})
+
+
+def read(*chunks, envelope=None):
+    """The turn and the events of a stream of chunks, each a payload or its JSON."""
+    reader = ChatAdapter("up", PROFILES["generic"]).reader(prompt(), envelope or Envelope("asked"))
+    payloads = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in chunks]
+    events = reader.feed([*payloads, b"[DONE]"])
+    return reader.turn(), events
+
+
+def read_plain(completion):
+    return ChatAdapter("up", PROFILES["generic"]).turn(json.dumps(completion).encode(), prompt(), Envelope("asked"))
+
+
+def sent_on(events):
+    return [json.loads(event.chunk) for event in events if isinstance(event, Delta)]
+
+
+class Notes:
+    """A listener that shows the client all that it hears."""
+
+    def __init__(self):
+        self.targets = []
+        self.reads = []
+
+    def accepted(self, target):
+        self.targets.append(target)
+        self.reads = []
+
+    async def hear(self, events):
+        self.reads.append(events)
+
+    @property
+    def events(self):
+        return [event for events in self.reads for event in events]
+
+    @property
+    def shown(self):
+        return bool(self.events)
