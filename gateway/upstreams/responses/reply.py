@@ -1,5 +1,6 @@
 """Reads a reply of the Responses API."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from gateway.upstreams.failures import bad_reply, reported_error
 from gateway.upstreams.translation.reply import BlockReader
 
 _NULL = Raw(b"null")
+_REFUSED = re.compile("image|policy")
 _CALLS = ("function_call", "custom_tool_call")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ASIDES = {
@@ -192,7 +194,9 @@ class ResponsesReader(BlockReader):
 
     def _end(self, response: _Response, status: str) -> None:
         if response.error or status not in ("completed", "incomplete"):
-            raise reported_error(response.error or f"The response ended with the status '{status}'.")
+            error = reported_error(response.error or f"The response ended with the status '{status}'.")
+            # A refused image or prompt would be refused again, so it must not look like an outage.
+            raise reported_error(response.error, 400) if _REFUSED.search(str(error.code)) else error
         self._adopt(response)
         if not self._done:
             for index, raw in enumerate(_output(response.output) or ()):

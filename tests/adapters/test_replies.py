@@ -1,0 +1,227 @@
+"""What the adapters make of a reply, however it is cut up."""
+
+import itertools
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.protocol.errors import ApiError
+from gateway.protocol.events import CallGrew, CallOpened, Delta
+from gateway.protocol.turns import Call, Outcome, Round
+from tests.harness.adapters import ADAPTERS, HI, adapter, prompt, read_stream, read_whole
+from tests.harness.apis import frames
+from tests.harness.model import Say, call
+from tests.harness.sdk_types import checked_reply, request_faults
+
+both = pytest.mark.parametrize("api", ADAPTERS)
+REQUEST = {"model": "m", "messages": [], "include": ["reasoning.encrypted_content"]}
+texts = st.text(st.sampled_from('ab "\\\n\r\u2028é😀'), max_size=12)
+arguments = st.dictionaries(texts, texts | st.integers(0, 9), max_size=2)
+says = st.builds(
+    Say,
+    text=st.none() | texts,
+    calls=st.lists(arguments.map(lambda given: call("lookup", given)), max_size=3),
+    reasoning=st.none() | texts,
+)
+
+
+def deltas(events, field):
+    said = [json.loads(event.chunk)["choices"][0]["delta"] for event in events if isinstance(event, Delta)]
+    return [delta[field] for delta in said if field in delta]
+
+
+def replayed(api, turn):
+    body = json.loads(adapter(api).request(prompt(HI, Round(turn, [Outcome("ok", "x")] * len(turn.calls))), "m"))
+    return body, body["input"][1 : len(body["input"]) - len(turn.calls)] if api == "responses" else body["messages"][1][
+        "content"
+    ]
+
+
+@both
+@given(says, st.lists(st.integers(1, 300), min_size=1, max_size=8))
+def test_a_stream_cut_anywhere_gives_the_turn_of_the_plain_reply(api, scripted, say, sizes):
+    whole = scripted[api].whole(say, REQUEST)
+    data = b"".join(frames(scripted[api].events(whole)))
+    cuts = itertools.takewhile(lambda at: at < len(data), itertools.accumulate(itertools.cycle(sizes)))
+    events, turn = read_stream(api, [data[start:end] for start, end in itertools.pairwise([0, *cuts, len(data)])])
+
+    assert turn == read_whole(api, whole)
+    assert (turn.text or "") == (say.text or "") == "".join(deltas(events, "content"))
+    assert "".join(event.text for event in events if isinstance(event, Delta)) == (say.text or "")
+    assert "".join(deltas(events, "reasoning_content")) == (say.reasoning or "")
+    assert turn.finish == ("tool_calls" if say.calls else "stop")
+    relayed = {event.position: event.call.arguments for event in events if isinstance(event, CallOpened)}
+    for event in events:
+        if isinstance(event, CallGrew):
+            relayed[event.position] += event.arguments
+    assert list(relayed.values()) == [made.arguments for made in turn.calls]
+    assert [(made.id, json.loads(made.arguments)) for made in turn.calls] == [
+        (made["id"], json.loads(made["function"]["arguments"])) for made in say.calls
+    ]
+
+
+@both
+def test_a_stream_that_stops_early_is_never_whole(api, scripted):
+    model = scripted[api]
+    sent = frames(model.events(model.whole(Say("Hello", [call("refund", id=1)], reasoning="Hm"), REQUEST)))
+    for count in range(len(sent) - model.closing_events + 1):
+        assert read_stream(api, [*sent[:count], b"data: [DONE]\n\n"])[1] is None
+
+
+@both
+def test_reasoning_that_the_token_limit_cut_off_is_not_sent_back(api, scripted):
+    turn = read_whole(api, scripted[api].whole(Say(reasoning="Hm", finish="length"), REQUEST))
+    assert (turn.finish, turn.echo) == ("length", {})
+
+
+@pytest.mark.parametrize(
+    ("api", "event", "status"),
+    [
+        ("anthropic", {"type": "error", "error": {"type": "overloaded_error", "message": "Oh no"}}, 503),
+        ("anthropic", {"type": "error", "error": {"type": "invalid_request_error", "message": "Oh no"}}, 400),
+        ("anthropic", {"error": {"code": 500, "message": "Oh no"}}, 500),
+        ("responses", {"type": "error", "code": "rate_limit_exceeded", "message": "Oh no"}, 429),
+        ("responses", {"type": "error", "error": {"code": "context_length_exceeded", "message": "Oh no"}}, 400),
+        *(
+            (
+                "responses",
+                {"type": "response.failed", "response": {"error": {"code": code, "message": "Oh no"}}},
+                status,
+            )
+            for code, status in [("server_error", 502), ("invalid_image", 400), ("bio_policy", 400)]
+        ),
+    ],
+)
+def test_an_error_in_a_stream(api, event, status):
+    with pytest.raises(ApiError, match="Oh no") as raised:
+        read_stream(api, [f"data: {json.dumps(event)}\n\n".encode()])
+    assert raised.value.status == status
+
+
+@both
+@pytest.mark.parametrize("body", [{}, {"choices": []}, {"error": {"message": "Oh no"}}])
+def test_a_plain_reply_of_another_kind_is_an_error(api, body):
+    with pytest.raises(ApiError) as raised:
+        read_whole(api, body)
+    assert raised.value.status == 502
+
+
+@pytest.mark.parametrize(
+    ("reason", "finish"),
+    [("stop_sequence", "stop"), ("model_context_window_exceeded", "length"), ("pause_turn", "length")],
+)
+def test_anthropic_stop_reasons(scripted, reason, finish):
+    assert read_whole("anthropic", scripted["anthropic"].whole(Say("Hi", finish=reason), REQUEST)).finish == finish
+
+
+def test_calls_that_broke_their_strict_schema_are_not_run(scripted):
+    whole = scripted["anthropic"].whole(Say(calls=[call("refund")], finish="schema_enforcement_failed"), REQUEST)
+    with pytest.raises(ApiError, match="schema"):
+        read_whole("anthropic", whole)
+
+
+def test_anthropic_blocks_come_back_whole_and_in_order(scripted):
+    model = scripted["anthropic"]
+    citation = {"type": "web_search_result_location", "url": "https://example.com", "title": "Ex"}
+    citation |= {"cited_text": "x", "encrypted_index": "i"}
+    content = [
+        {"type": "redacted_thinking", "data": "opaque"},
+        {"type": "text", "text": "Looking. "},
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}},
+        {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
+        {"type": "text", "text": "Found.", "citations": [citation]},
+        {"type": "thinking", "thinking": "", "signature": "signed"},
+        {"type": "tool_use", "id": "toolu_1", "name": "lookup", "input": {"id": 1}},
+    ]
+    whole = checked_reply(model.whole(Say(), REQUEST) | {"content": content}, model.reply_type)
+    turn = read_whole("anthropic", whole)
+    body, blocks = replayed("anthropic", turn)
+    assert blocks == content and not request_faults(body, model.request_type)
+    cited = turn.message_extra["annotations"][0]["url_citation"]
+    assert turn.text[cited["start_index"] : cited["end_index"]] == "Found."
+
+    starts = [block | {"input": {}} if "input" in block else block for block in content]
+    starts[4] = {"type": "text", "text": ""}
+    grown = [(2, {"partial_json": '{"query": "x"}'}), (4, {"citation": citation}), (4, {"text": "Found."})]
+    events = [{"type": "content_block_start", "index": at, "content_block": block} for at, block in enumerate(starts)]
+    grown.append((6, {"partial_json": '{"id": 1}'}))
+    events += [{"type": "content_block_delta", "index": at, "delta": delta} for at, delta in grown]
+    _, turn = read_stream("anthropic", frames([*events, {"type": "ping"}, {"type": "message_stop"}]))
+    assert replayed("anthropic", turn)[1] == content
+
+
+def test_responses_items_come_back_whole_and_in_order(scripted):
+    model = scripted["responses"]
+
+    def message(id, text, phase, *annotations):
+        content = [{"type": "output_text", "text": text, "annotations": list(annotations)}]
+        head = {"type": "message", "id": id, "role": "assistant", "status": "completed"}
+        return head | {"phase": phase, "content": content}
+
+    note = {"type": "url_citation", "url": "https://example.com", "title": "Ex", "start_index": 3, "end_index": 8}
+    summary = [{"type": "summary_text", "text": text} for text in ("One", "Two")]
+    output = [
+        {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "opaque"},
+        message("msg_1", "Looking.", "commentary"),
+        {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "lookup", "arguments": "{}"},
+        message("msg_2", "It rains.", "final_answer", note),
+    ]
+    whole = checked_reply(model.whole(Say(), REQUEST) | {"output": output}, model.reply_type)
+    events, turn = read_stream("responses", frames(model.events(whole)))
+    assert turn == read_whole("responses", whole)
+    body, items = replayed("responses", turn)
+    assert items == output and not request_faults(body, model.request_type)
+    assert (turn.text, turn.message_extra["reasoning_content"]) == ("Looking.\n\nIt rains.", "One\n\nTwo")
+    [[annotation]] = deltas(events, "annotations")
+    assert turn.text[annotation["url_citation"]["start_index"] : annotation["url_citation"]["end_index"]] == "rains"
+
+
+def test_reasoning_with_nothing_to_restore_it_from_is_not_sent_back(scripted):
+    whole = scripted["responses"].whole(Say(calls=[call("lookup")], reasoning="Hm"), {"model": "m"})
+    [item] = replayed("responses", read_whole("responses", whole))[1]
+    assert item["type"] == "function_call" and "id" not in item
+
+
+def test_refusals(scripted):
+    whole = scripted["anthropic"].whole(Say(finish="content_filter"), REQUEST)
+    turn = read_whole("anthropic", whole | {"stop_details": {"type": "refusal", "explanation": "No."}})
+    assert (turn.finish, turn.message_extra) == ("content_filter", {"refusal": "No."})
+
+    item = {"type": "message", "id": "msg_1", "content": [{"type": "refusal", "refusal": "No."}]}
+    assert read_whole("responses", {"output": [item]}).message_extra == {"refusal": "No."}
+    stream = [
+        {"type": "response.refusal.delta", "output_index": 0, "delta": "No."},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": {"output": [item]}},
+    ]
+    events, turn = read_stream("responses", frames(stream))
+    assert deltas(events, "refusal") == ["No."] and turn.text is None
+
+
+@pytest.mark.parametrize("items_end", [True, False])
+def test_responses_with_no_output_index_as_llama_cpp_streams_them(items_end):
+    message = {"type": "message", "id": "msg_1", "content": [{"type": "output_text", "text": "Hm."}]}
+    made = [{"type": "function_call", "call_id": f"fc_{n}", "name": "f", "arguments": f'{{"n":{n}}}'} for n in (1, 2)]
+    stream = [{"type": "response.output_text.delta", "item_id": "msg_1", "delta": "Hm."}]
+    for item in made:
+        stream.append({"type": "response.output_item.added", "item": item | {"arguments": ""}})
+        delta = {"item_id": item["call_id"], "delta": item["arguments"][:3]}
+        stream.append({"type": "response.function_call_arguments.delta", **delta})
+    stream += [{"type": "response.output_item.done", "item": item} for item in [message, *made] if items_end]
+    stream.append({"type": "response.completed", "response": {"output": [message, *made]}})
+    _, turn = read_stream("responses", frames(stream))
+    assert (turn.text, turn.calls) == ("Hm.", [Call("fc_1", "f", '{"n":1}'), Call("fc_2", "f", '{"n":2}')])
+
+
+def test_overlapping_blocks_with_no_input_as_llama_cpp_streams_them():
+    stream = [
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_start", "index": 1, "content_block": {"type": "tool_use", "id": "a", "name": "f"}},
+        {"type": "content_block_delta", "index": 1, "delta": {"type": "input_json_delta", "partial_json": '{"n":1}'}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Hm."}},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+    ]
+    _, turn = read_stream("anthropic", frames(stream))
+    assert (turn.text, turn.calls, turn.usage) == ("Hm.", [Call("a", "f", '{"n":1}')], None)
