@@ -64,7 +64,7 @@ class History:
             tool = self._sums["tool", step.name, ""]
             tool[step.status] += 1
             if step.status in _SENT:
-                tool[bisect_left(LATENCY_BOUNDS, step.end - step.start)] += 1
+                tool[bisect_left(LATENCY_BOUNDS, step.end - step.start - step.waited)] += 1
             if step.status in _TROUBLE:
                 lane = "failed"
 

@@ -20,6 +20,7 @@ class Span(Struct, omit_defaults=True, gc=False):
     end: float
     status: str
     write: bool = False
+    waited: float = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
@@ -28,15 +29,16 @@ class Span(Struct, omit_defaults=True, gc=False):
     result: str | None = None
 
     @classmethod
-    def of(cls, step: Step, run_end: float) -> "Span":
+    def of(cls, step: Step) -> "Span":
         return cls(
             step.kind,
             step.name[:MAX_NAME],
             step.round,
             round(step.start, 5),
-            round(step.end or run_end, 5),
+            round(step.end, 5),
             step.status,
             write=step.write,
+            waited=round(step.waited, 5),
             input_tokens=step.input_tokens,
             output_tokens=step.output_tokens,
             cached_tokens=step.cached_tokens,
@@ -76,7 +78,7 @@ class Run(Struct, omit_defaults=True, gc=False):
             report.model[:MAX_NAME],
             report.status,
             report.outcome,
-            [Span.of(step, report.duration) for step in report.steps],
+            [Span.of(step) for step in report.steps],
             operation=report.operation,
             team=report.team,
             stream=report.stream,

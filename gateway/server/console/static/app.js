@@ -1,0 +1,138 @@
+// The frame: sign-in, navigation and live refresh. A view is { title, load(query), render(data, query, session) }.
+
+import { forgetKey, read, savedKey, saveKey } from "./api.js";
+import { h, patch } from "./dom.js";
+import { alert, choices, href } from "./parts.js";
+import approvals from "./views/approvals.js";
+import overview from "./views/overview.js";
+import playground from "./views/playground.js";
+import run from "./views/run.js";
+import runs from "./views/runs.js";
+import signIn, { brand } from "./views/sign-in.js";
+import tool from "./views/tool.js";
+import tools from "./views/tools.js";
+import usage from "./views/usage.js";
+
+const VIEWS = { overview, usage, runs, run, tools, tool, approvals, playground };
+const RANGES = { "15m": "15 min", "1h": "1 hour", "24h": "24 hours" };
+const REFRESH_MS = 3000;
+
+const state = { started: false, session: null, range: "1h", data: null, error: null };
+let latestLoad = 0;
+let timer;
+
+function route() {
+  const [asked, search] = location.hash.slice(1).split("?");
+  const name = !state.session?.admin ? "approvals" : Object.hasOwn(VIEWS, asked) ? asked : "overview";
+  const query = { ...Object.fromEntries(new URLSearchParams(search)), range: state.range };
+  // Typing in a search box replaces the address in place: the page stays while its data loads.
+  query.change = (changes) => {
+    history.replaceState(null, "", href(name, { ...Object.fromEntries(new URLSearchParams(search)), ...changes }));
+    clearTimeout(timer);
+    timer = setTimeout(load, 150);
+    paint();
+  };
+  return { name, view: VIEWS[name], query };
+}
+
+async function load() {
+  clearTimeout(timer);
+  const thisLoad = ++latestLoad;
+  let result;
+  try {
+    const session = await read("session");
+    if (thisLoad !== latestLoad) return;
+    state.session = session;
+    const { view, query } = route();
+    result = { data: (await view.load?.(query, session)) ?? {}, error: null };
+  } catch (error) {
+    result = { error };
+  }
+  if (thisLoad !== latestLoad) return;
+  if (result.error?.status === 401) return signOut(savedKey() && new Error("That key is no longer valid."));
+  Object.assign(state, result, { started: true });
+  timer = setTimeout(() => document.hidden || load(), REFRESH_MS);
+  paint();
+}
+
+function signOut(error) {
+  clearTimeout(timer);
+  latestLoad++;
+  forgetKey();
+  playground.reset();
+  Object.assign(state, { started: true, session: null, data: null, error });
+  paint();
+  document.querySelector("input").focus();
+}
+
+async function tryKey(key) {
+  try {
+    await read("session", {}, key);
+    saveKey(key);
+    await load();
+  } catch (error) {
+    state.error = error;
+    paint();
+  }
+}
+
+function navigation(current) {
+  const { admin, key, keys_required, pending } = state.session;
+  const names = admin ? Object.keys(VIEWS).filter((name) => !VIEWS[name].parent) : ["approvals"];
+  return h("aside.side",
+    brand(),
+    h("nav", { "aria-label": "Views" }, names.map((name) =>
+      h("a", { href: href(name), "aria-current": name === current && "page" },
+        h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, h("path", { d: VIEWS[name].icon })),
+        VIEWS[name].title,
+        name === "approvals" && pending > 0 && h("span.count", pending)))),
+    h(".account", keys_required
+      ? [h("span", key), h("button.small", { onclick: () => signOut() }, "Sign out")]
+      : h("span.quiet", "Loopback, no keys")));
+}
+
+function page() {
+  const { name, view, query } = route();
+  const { data, error, session } = state;
+  const title = view.heading?.(query) ?? view.title;
+  document.title = `${title} · Toolway`;
+  const chooseRange = (range) => {
+    state.range = range;
+    load();
+  };
+  return h(".frame",
+    navigation(view.parent ?? name),
+    h("main", { tabindex: -1 },
+      h("header.top",
+        h("h1", view.parent && h("a", { href: href(view.parent) }, VIEWS[view.parent].title), title),
+        view.live !== false && h("span.live", { class: error ? "bad" : "good" }, error ? "Retrying" : "Live"),
+        view.ranged && choices("Time range", RANGES, state.range, chooseRange)),
+      error && alert(error.message, data && " What is shown may be out of date."),
+      h(".view", { key: name }, data ? view.render(data, query, session) : !error && loading())));
+}
+
+const loading = () => h(".loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"));
+
+function paint() {
+  if (!state.session) document.title = "Sign in · Toolway";
+  if (state.started) patch(document.getElementById("app"), [state.session ? page() : signIn(state.error, tryKey)]);
+}
+
+addEventListener("hashchange", () => {
+  if (!state.session) return;
+  Object.assign(state, { data: null, error: null });
+  paint();
+  document.querySelector("main").focus();
+  scrollTo(0, 0);
+  load();
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input.search");
+  if (event.key !== "/" || !search || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  search.focus();
+});
+addEventListener("visibilitychange", () => document.hidden || (state.session && load()));
+addEventListener("repaint", paint);
+addEventListener("reload", load);
+load();

@@ -1,0 +1,70 @@
+import { read } from "../api.js";
+import { h } from "../dom.js";
+import { compact, cost, count, duration, percent, plural } from "../format.js";
+import {
+  callsFailed, callsSent, card, empty, href, keyName, latencyCard, link, meter, quiet, requests, requestsCard, stat, table,
+} from "../parts.js";
+import { runsTable } from "./runs.js";
+
+const TOP = 5;
+const highest = (rows, of) => rows.filter(of).sort((a, b) => of(b) - of(a)).slice(0, TOP);
+
+function headline({ total }) {
+  const { limited = 0, error = 0 } = total;
+  return h("dl.stats",
+    stat("Requests", count(requests(total)), "on all replicas"),
+    stat("Limited", count(limited), limited ? `${percent(limited, requests(total))} of requests` : "none", limited && "warn"),
+    stat("Errors", count(error), error ? `${percent(error, requests(total))} of requests` : "none", error && "bad"),
+    stat("Duration, p95", duration(total.p95), `median ${duration(total.p50)}`),
+    stat("Tokens", compact(total.tokens ?? 0), "input and output"),
+    stat("Cost", cost(total.cost ?? 0), "at configured prices"));
+}
+
+function limited(refusals) {
+  const rows = highest(refusals, (row) => row.refused);
+  return card("Who is being limited", link("usage", {}, "All limits"), rows.length
+    ? table([
+      ["Key", (row) => link("usage", { key: row.owner }, keyName(row.owner))],
+      ["Limit", (row) => quiet(row.name), "wrap"],
+      ["Refused", (row) => link("runs", { q: row.owner, lane: "refused" }, count(row.refused)), "number"],
+    ], rows, (row) => `${row.owner} ${row.name}`)
+    : empty("Nobody", "No limit refused a request in this period."));
+}
+
+function slowest(tools) {
+  const rows = highest(tools, (row) => row.p95);
+  return card("Slowest tools", link("tools", {}, "All tools"), rows.length
+    ? table([
+      ["Tool", (row) => link("tool", { name: row.name }, h("code", row.name))],
+      ["", (row) => meter(row.p95 / rows[0].p95, "info"), "wide gauge"],
+      ["p95", (row) => duration(row.p95), "number"],
+      ["Errors", errorRate, "number"],
+    ], rows, (row) => row.name)
+    : empty("No calls", "No tool was called in this period."));
+}
+
+export const errorRate = (tool) =>
+  h("span", { class: callsFailed(tool) ? "bad" : "quiet", title: `of ${plural(callsSent(tool), "call")} sent` },
+    percent(callsFailed(tool), callsSent(tool)));
+
+function finder() {
+  function onsubmit(event) {
+    event.preventDefault();
+    location.hash = href("runs", { q: event.target.elements.q.value.trim() });
+  }
+  const label = "Find a request by id, key or tool";
+  return h("form", { onsubmit }, h("input.search", { name: "q", type: "search", placeholder: label, "aria-label": label }));
+}
+
+export default {
+  title: "Overview",
+  icon: "M3 3h6v8H3zM12 3h5v4h-5zM12 10h5v7h-5zM3 14h6v3H3z",
+  ranged: true,
+  load: ({ range }) => read("overview", { range }),
+  render: ({ series, refusals, tools, runs }) => [
+    headline(series),
+    h(".pair", limited(refusals), slowest(tools)),
+    card("Latest runs", finder(), runsTable(runs)),
+    h(".pair", requestsCard(series), latencyCard("Duration of served requests", series)),
+  ],
+};

@@ -1,0 +1,55 @@
+import { read } from "../api.js";
+import { h } from "../dom.js";
+import { NONE, ago, cost, count, duration, moment, plural, sum } from "../format.js";
+import { badge, card, choices, empty, keyName, link, quiet, searchBox, table, tone, toolName } from "../parts.js";
+
+const LANES = { "": "All", failed: "With failures", refused: "Refused" };
+
+export const tokens = (steps) => sum(steps, (step) => step.input_tokens) + sum(steps, (step) => step.output_tokens);
+export const price = (steps) => (steps.some((step) => step.cost) ? cost(sum(steps, (step) => step.cost)) : NONE);
+export const callsOf = (run) => run.steps.filter((step) => step.kind === "call");
+
+export function outcome(run) {
+  if (run.outcome === "ok" && run.lane === "failed") {
+    const troubled = callsOf(run).filter((call) => ["warn", "bad"].includes(tone(call.status)));
+    return badge("invalid", `call ${troubled[0].status}`);
+  }
+  return badge(run.outcome, run.outcome === "error" || run.outcome === "rejected" ? `${run.outcome} ${run.status}` : undefined);
+}
+
+function toolsCalled(run) {
+  const names = [...new Set(callsOf(run).map((call) => toolName(call.name)))];
+  return names.length ? h("code", { title: names.join(", ") }, names.join(", ")) : quiet(run.limit ?? run.error ?? NONE);
+}
+
+export function runsTable(runs, none = empty("No runs yet", "Send a request, or try the ", link("playground", {}, "playground"), ".")) {
+  return !runs.length ? none : table([
+    ["Request", (run) => link("run", { id: run.id }, h("code", { title: run.id }, run.id)), "id"],
+    ["Outcome", outcome],
+    ["Key", (run) => keyName(run.key), "name"],
+    ["Model", (run) => run.model || NONE, "wider name"],
+    ["Tools", toolsCalled, "wide fill"],
+    ["Tokens", (run) => (tokens(run.steps) ? count(tokens(run.steps)) : NONE), "number wider"],
+    ["Cost", (run) => price(run.steps), "number wider"],
+    ["Duration", (run) => duration(run.duration), "number"],
+    ["Ended", (run) => h("span.quiet", { title: moment(run.arrived + run.duration) }, ago(run.arrived + run.duration)), "number wide"],
+  ], runs, (run) => run.id);
+}
+
+export const samplingNote = (dropped) => dropped > 0 && h(".notice",
+  `Traffic was too heavy to keep every run: ${plural(dropped, "run")} of the last hour went unlisted. `,
+  "Failures and the slowest runs are kept first. Totals and plots count them all.");
+
+export default {
+  title: "Runs",
+  icon: "M3 5h7M7 10h10M7 15h5",
+  load: ({ q, lane }) => read("runs", { q, lane }),
+  render: ({ runs, dropped }, { q = "", lane = "", change }) => [
+    h(".toolbar",
+      searchBox("Request id, key, team, model or tool", q, (q) => change({ q })),
+      choices("Kind of run", LANES, lane, (lane) => change({ lane }))),
+    samplingNote(dropped),
+    card("Recent runs", runs.length > 0 && `the newest ${runs.length}`,
+      runsTable(runs, q || lane ? empty("No run matches", "A run appears a second after it ends, and is kept for up to a day.") : undefined)),
+  ],
+};

@@ -1,0 +1,95 @@
+import { now, read } from "../api.js";
+import { h } from "../dom.js";
+import { NONE, compact, cost, count, percent, sum } from "../format.js";
+import { card, empty, href, keyName, link, meter, per, quiet, requests, requestsCard, table } from "../parts.js";
+import { plot } from "../plot.js";
+
+const MONTH_REFRESH_SECONDS = 60;
+const NEARLY_FULL = 0.8;
+let month = {};
+
+function chooser(teams, { key, team }) {
+  const current = href("usage", { key, team });
+  const option = (text, query) => h("option", { value: href("usage", query), selected: href("usage", query) === current }, text);
+  const group = (label, kind, names) => names.length > 0 && h("optgroup", { label }, names.map((name) => option(name, { [kind]: name })));
+  return h("select", { key: current, "aria-label": "Team or key", onchange: ({ target }) => (location.hash = target.value) },
+    option("All teams and keys", {}),
+    group("Teams", "team", [...new Set(Object.values(teams).filter(Boolean))]),
+    group("Keys", "key", Object.keys(teams)));
+}
+
+/** Every limit that applies, and also those that refused but have no one standing, such as each end user's. */
+function limitRows({ limits, refusals }) {
+  const rows = new Map(limits.map((limit) => [`${limit.scope}: ${limit.kind} ${limit.text}`, limit]));
+  for (const { name } of refusals) if (!rows.has(name)) rows.set(name, {});
+  return [...rows]
+    .map(([label, limit]) => ({ ...limit, label, refused: sum(refusals, (each) => (each.name === label ? each.refused : 0)) }))
+    .sort((a, b) => b.refused - a.refused);
+}
+
+function scope({ label }) {
+  const text = label.slice(0, label.lastIndexOf(": "));
+  const [, kind, name] = text.match(/^(key|team) (.*)/) ?? [];
+  return kind ? [quiet(kind, " "), link("usage", { [kind]: name }, name)] : quiet(text);
+}
+
+function standing({ kind, used, limit }) {
+  if (limit == null) return quiet("Counted for each end user, or no longer set");
+  const amount = kind === "cost" ? cost : count;
+  const tone = used >= limit ? "bad" : used >= NEARLY_FULL * limit ? "warn" : "info";
+  return h(".standing", meter(used / limit, tone), h("span.number", amount(used), quiet(" of ", amount(limit))));
+}
+
+const limitsCard = (rows) => card("Limits", rows.length > 0 && "use of each window, right now", !rows.length
+  ? empty("No limits apply", "Set ", h("code", "limits:"), " on the gateway, a team or a key.")
+  : table([
+    ["Applies to", scope, "wrap"],
+    ["Limit", ({ label }) => label.slice(label.lastIndexOf(": ") + 2).replace("_", " "), "wrap"],
+    ["In use", standing, "gauge wrap"],
+    ["Share", (row) => percent(row.used, row.limit), "number wide"],
+    ["Refused", (row) => h("span", { class: row.refused ? "warn" : "quiet" }, count(row.refused)), "number"],
+  ], rows, (row) => row.label));
+
+const amountCard = (name, series, measure, format, axis, least) =>
+  card(name, `${per(series)}, ${format(series.total[measure] ?? 0)} in all`,
+    plot(name, series, [{ name, tone: "second", of: (point) => point[measure] ?? 0 }], { format, axis, least }));
+
+const keysCard = (keys) => card("By key", "in this period", !keys.length
+  ? empty("No traffic", "No request ended in this period.")
+  : table([
+    ["Key", (row) => (row.name ? link("usage", { key: row.name }, row.name) : keyName("")), "name"],
+    ["Team", (row) => (row.owner ? link("usage", { team: row.owner }, row.owner) : quiet(NONE)), "wide"],
+    ["Requests", (row) => link("runs", { q: row.name }, count(requests(row))), "number"],
+    ["Limited", (row) => count(row.limited ?? 0), "number"],
+    ["Errors", (row) => count(row.error ?? 0), "number wide"],
+    ["Tokens", (row) => count(row.tokens ?? 0), "number"],
+    ["Cost", (row) => cost(row.cost ?? 0), "number"],
+  ], keys.toSorted((a, b) => requests(b) - requests(a)), (row) => `${row.name} ${row.owner}`));
+
+const monthCard = (models) => models.length > 0 && card("By model", "the last 30 days", table([
+  ["Model", (row) => row.name || NONE, "name"],
+  ["Requests", (row) => count(row.requests), "number"],
+  ["Tool calls", (row) => count(row.tool_calls), "number wide"],
+  ["Tokens in", (row) => count(row.input_tokens), "number"],
+  ["Tokens out", (row) => count(row.output_tokens), "number wide"],
+  ["Cost", (row) => cost(row.cost), "number"],
+], models.toSorted((a, b) => b.cost - a.cost || b.requests - a.requests), (row) => row.name));
+
+export default {
+  title: "Usage",
+  icon: "M3.5 15a7.5 7.5 0 1 1 13 0M10 11.5l3-4",
+  ranged: true,
+  async load({ range, key, team }) {
+    const chosen = href("usage", { key, team });
+    if (month.chosen !== chosen || now() - month.now > MONTH_REFRESH_SECONDS) month = { ...(await read("month", { key, team })), chosen };
+    return { ...(await read("usage", { range, key, team })), models: month.models };
+  },
+  render: (data, query) => [
+    h(".toolbar", chooser(data.teams, query)),
+    limitsCard(limitRows(data)),
+    requestsCard(data.series),
+    h(".pair", amountCard("Tokens", data.series, "tokens", count, compact, 1), amountCard("Cost", data.series, "cost", cost, compact, 0)),
+    keysCard(data.keys),
+    monthCard(data.models),
+  ],
+};
