@@ -62,6 +62,7 @@ class Binding:
     def _add_body(self, request: Request, rest: Json, scope: Scope) -> None:
         layout = self._layout
         content_type = request.headers.get(self._type_header, "")
+        body: Any
         if layout.form is None:
             by_hand = {} if layout.body is None else layout.body
             body = _merged(by_hand, rest, scope) if isinstance(by_hand, dict) else render(by_hand, scope)

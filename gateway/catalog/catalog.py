@@ -1,10 +1,15 @@
 """All the tools of one reading of the config."""
 
+import asyncio
 import re
 
 from gateway.catalog.http import HttpTool
+from gateway.catalog.mcp.endpoint import endpoint
+from gateway.catalog.mcp.service import McpService, McpTool
+from gateway.catalog.schema import Flaw, Path
 from gateway.catalog.tool import Tool
-from gateway.config.settings import ConfigError, Problem, Settings
+from gateway.config.service import ServiceConfig
+from gateway.config.settings import ConfigError, Settings
 from gateway.transport.connection import Connection
 from gateway.transport.pool import Pool
 
@@ -13,20 +18,52 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 class Catalog:
     def __init__(self, settings: Settings, pool: Pool) -> None:
-        """Compiles every tool, without I/O. Raises ConfigError with all that is wrong."""
+        """Compiles every tool, and connects to nothing. Raises ConfigError with all that is wrong."""
         self.tools: dict[str, Tool] = {}
         self.version = 0  # rises whenever a tool's definition changes
-        problems: list[Problem] = []
-        for service in settings.services:
-            connection = Connection(service, pool, settings.redactor)
-            for name, config in service.tools.items():
-                tool = self.tools[name] = HttpTool(name, config, service, connection, settings.redactor)
-                problems += [settings.problem(service.service, ("tools", name, *path), why) for path, why in tool.flaws]
+        self._servers: list[McpService] = []
+        problems = [
+            settings.problem(service.service, path, message)
+            for service in settings.services
+            for path, message in dict.fromkeys(self._add(service, settings, pool))
+        ]
         if problems:
             raise ConfigError(problems)
 
-    async def start(self) -> None:
-        pass
+    def _add(self, service: ServiceConfig, settings: Settings, pool: Pool) -> list[Flaw]:
+        redactor = settings.redactor
+        connection = Connection(service, pool, redactor)
+        tools: list[HttpTool | McpTool]
+        if service.mcp:
+            folder = settings.problem(service.service, (), "").file.parent
+            server = McpService(service, endpoint(service, service.mcp, folder, connection), redactor, self._changed)
+            self._servers.append(server)
+            tools, flaws = list(server.tools.values()), list(server.endpoint.flaws)
+        else:
+            tools = [HttpTool(name, config, service, connection, redactor) for name, config in service.tools.items()]
+            flaws = []
+        for tool in tools:
+            self.tools[tool.name] = tool
+            if not _NAME.fullmatch(tool.name):
+                flaws.append((("tools", tool.name), "providers take names of 1 to 64 letters, digits, _ and -"))
+            for path, message in tool.flaws:
+                flaws.append((path if _is_inherited(path, tool) else ("tools", tool.name, *path), message))
+        return flaws
+
+    def _changed(self) -> None:
+        self.version += 1
+
+    async def start(self, patience: float = 3) -> None:
+        """Connect to the MCP servers. One that takes longer than `patience` joins when it is ready."""
+        await asyncio.gather(*(server.start(patience) for server in self._servers))
 
     async def close(self) -> None:
-        pass
+        await asyncio.gather(*(server.close() for server in self._servers))
+
+
+def _is_inherited(path: Path, tool: Tool) -> bool:
+    """Whether the place is in the service's own fields, where a flaw is reported once for all its tools."""
+    if len(path) > 1 and path[0] in ("headers", "query"):
+        field = str(path[0])
+        return path[1] in getattr(tool.service, field) and path[1] not in getattr(tool.config, field)
+    return path == ("base_url",)

@@ -3,6 +3,17 @@
 from gateway.catalog.tool import Attempt
 from gateway.protocol.turns import Outcome
 
+_PASSING = (408, 429, 502, 503, 504)
+
+
+def by_status(writes: bool, status: int, text: str, retry_after: float) -> Attempt:
+    """For an HTTP status of 300 or more."""
+    if writes and status == 303:  # "done, and the result is over there"
+        return Attempt(Outcome("ok", f"The call was accepted; do not repeat it. {text}"))
+    if writes and (status >= 500 or status == 302):  # a 302 may follow a write, or send it to a login page
+        return in_doubt(text, retry_after)
+    return Attempt(Outcome("failed", text), retry_after if status in _PASSING else None)
+
 
 def not_sent(cause: str) -> Attempt:
     return Attempt(Outcome("failed", f"The call was not sent: {cause}."), 0)

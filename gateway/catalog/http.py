@@ -40,9 +40,7 @@ class HttpTool(Tool):
         layout = Layout(config, service)
         self._binding = Binding(layout)
         self._sets_key = self.writes and "idempotency-key" not in map(str.lower, layout.headers)
-        bound = [use.placeholder.name for use in layout.uses if use.placeholder.bound]
-        prefix = "caller.headers."
-        self.caller_headers = frozenset(name[len(prefix) :].lower() for name in bound if name.startswith(prefix))
+        self.caller_headers = layout.caller_headers
         try:
             self._interface = interface(name, config.description, config.parameters, config)
             in_schema = self._interface.flaws

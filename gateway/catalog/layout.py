@@ -32,12 +32,12 @@ class Layout:
         self.declared: dict[str, Any] = properties if isinstance(properties, dict) else {}
         self._required = config.parameters.get("required")
 
-        self.method, path, own_query = self._request_line(config.request)
-        base = _BASE_URL.fullmatch(service.base_url)
+        self.method, path, own_query = ("GET", "", "") if service.mcp else self._request_line(config.request)
+        base = _BASE_URL.fullmatch((service.mcp and service.mcp.url) or service.base_url)
         if not base:
-            self._flaw((), "its service needs a base_url such as https://api.example.com, with no template in the host")
+            self._flaw(("base_url",), "needs a URL such as https://api.example.com, with no template in its host")
         self.origin, base_path, base_query = base.groups("") if base else ("", "", "")
-        self.path = self._path(base_path.rstrip("/") + path)
+        self.path = self._path(base_path.rstrip("/") + path if path else base_path)
         query = _parse_query(base_query) | service.query | _parse_query(own_query) | config.query
         self.query: dict[str, Any] = self._data(query, ("query",))
         self.form: dict[str, Any] | None = self._data(config.form, ("form",))
@@ -53,6 +53,11 @@ class Layout:
                 self._header(name, value)
         for name, value in config.headers.items():
             self._header(name, value)
+
+    @property
+    def caller_headers(self) -> frozenset[str]:
+        names = (use.placeholder.name.partition("caller.headers.") for use in self.uses if use.placeholder.bound)
+        return frozenset(header.lower() for _, _, header in names if header)
 
     def _flaw(self, path: Path, message: str) -> None:
         self.flaws.append((path, message))

@@ -12,10 +12,9 @@ from gateway.catalog.results import IMAGE_TYPES, MAX_IMAGE, Content, Shaper
 from gateway.catalog.tool import Attempt, Tool
 from gateway.protocol.turns import Outcome
 from gateway.transport.connection import Reply, TooLarge
-from gateway.transport.retry_after import retry_after
 from gateway.transport.pool import Lost
+from gateway.transport.retry_after import retry_after
 
-_PASSING = (408, 429, 502, 503, 504)
 _TEXT_TYPE = re.compile(r"^$|^text/|[/+.-](nd)?(json|jsonl|xml|yaml|toml|csv|sql|graphql|javascript|urlencoded)\b")
 
 
@@ -55,12 +54,7 @@ async def _failure(reply: Reply, tool: Tool, shaper: Shaper, deadline: float) ->
         heading += f", a redirect to {shaper.redact(reply.headers['location'])[:500]} that was not followed"
     content = Content(data.decode(charset, "replace"), whole, media_type.endswith("json")) if charset else Content("")
     text = shaper.failure(heading, content)
-    if tool.writes and status == 303:  # "done, and the result is over there"
-        return Attempt(Outcome("ok", f"The call was accepted; do not repeat it. {text}"))
-    wait = retry_after(reply.headers) or 0
-    if tool.writes and (status >= 500 or status == 302):  # a 302 may follow a write, or send it to a login page
-        return faults.in_doubt(text, wait)
-    return Attempt(Outcome("failed", text), wait if status in _PASSING else None)
+    return faults.by_status(tool.writes, status, text, retry_after(reply.headers) or 0)
 
 
 async def _read(reply: Reply, limit: int, deadline: float) -> tuple[bytes, bool]:
@@ -81,5 +75,5 @@ def _media(content_type: str) -> tuple[str, str | None]:
     media_type = content_type.partition(";")[0].strip().lower()
     if not _TEXT_TYPE.search(media_type):
         return media_type, None
-    charset = httpx.Response(200, headers={"content-type": content_type.encode()}).encoding
+    charset = httpx.Response(200, headers={b"content-type": content_type.encode(errors="replace")}).encoding
     return media_type, "utf-8-sig" if charset == "utf-8" else charset

@@ -42,10 +42,10 @@ class Shaper:
         self.redact = redactor
         self._ok_if = self._compile("ok_if", config.ok_if)
         self._select = self._compile("select", config.select)
-        self._parses = bool(config.ok_if or config.select)
+        self.parses = bool(config.ok_if or config.select)
         self.identity = [config.ok_if, config.select, config.show_headers, config.max_result]
         self.failure_limit = _MAX_FAILURE + _MARGIN
-        self.read_limit = max(config.max_result + _MARGIN, MAX_PARSED if self._parses else _LARGE)
+        self.read_limit = max(config.max_result + _MARGIN, MAX_PARSED if self.parses else _LARGE)
 
     def _compile(self, field: str, expression: str | None) -> ParsedResult | None:
         if expression is None:
@@ -59,7 +59,7 @@ class Shaper:
         return compiled
 
     async def success(self, content: Content) -> Outcome:
-        if not self._parses or not content.text:
+        if not self.parses or not content.text:
             return Outcome("ok", self._shown(content, self._config.max_result))
         if not content.whole:
             return self.unreadable(f"it is over {MAX_PARSED >> 20} MB")
@@ -134,8 +134,8 @@ class Shaper:
 
 def _check_functions(node: Any) -> None:
     """jmespath itself looks functions up only when it runs them."""
-    if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:  # type: ignore[attr-defined]
-        known = Functions.FUNCTION_TABLE  # type: ignore[attr-defined]
+    if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:
+        known = Functions.FUNCTION_TABLE
         raise JMESPathError(f"there is no function {node['value']}{near_miss(node['value'], known)}")
     for child in node["children"]:
         if isinstance(child, dict):

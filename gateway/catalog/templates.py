@@ -27,13 +27,14 @@ class TemplateError(ValueError):
 @dataclass(slots=True)
 class Scope:
     arguments: Json
-    caller: Caller
+    caller: Caller | None  # None where no template needs one
     idempotency_key: str
 
     def bound(self, name: str) -> object:
         if name == IDEMPOTENCY_KEY:
             return self.idempotency_key
         source, _, item = name.removeprefix("caller.").partition(".")
+        assert self.caller
         key = self.caller.key
         if source == "attributes":
             value = key.attributes.get(item)

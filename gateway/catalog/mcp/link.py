@@ -1,0 +1,150 @@
+"""Keeps one MCP server connected, and its list of tools fresh."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import httpx2
+import mcp_types
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+
+from gateway.catalog.mcp.bridge import Bridge
+from gateway.catalog.mcp.endpoint import Endpoint
+from gateway.catalog.mcp.stdio import child
+from gateway.catalog.results import MAX_PARSED
+from gateway.telemetry import log
+from gateway.transport.pool import NotSent
+
+_HANDSHAKE_TIMEOUT = 60  # `npx` and `uvx` may have to install the server first
+_RELIST_EVERY = 30
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, on_list: Callable[[list[mcp_types.Tool]], None]) -> None:
+        self.fault = "it has not answered yet"
+        self.tried = asyncio.Event()  # set when the current attempt to connect has ended, either way
+        self._endpoint = endpoint
+        self._on_list = on_list
+        self._client: Client | None = None
+        self._bridge: Bridge | None = None
+        self._wake = asyncio.Event()
+        self._calls = 0
+        self._task = asyncio.create_task(self._keep_up())
+
+    @asynccontextmanager
+    async def client(self) -> AsyncIterator[Client]:
+        """Raises NotSent if the server is away, after one more try."""
+        if not self._client:
+            self._wake.set()
+            await self.tried.wait()
+        if not self._client:
+            raise NotSent(f"the MCP server is not available ({self.fault})")
+        self._calls += 1
+        try:
+            yield self._client
+        finally:
+            self._calls -= 1
+
+    def check(self) -> None:
+        """List the tools now, and connect anew if that fails."""
+        self._wake.set()
+
+    def drop(self) -> None:
+        if self._client:
+            self._client = None
+            self.tried = asyncio.Event()
+            self._wake.set()
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        self._client, self.fault = None, "the gateway has closed the connection"
+        self.tried.set()
+
+    async def _keep_up(self) -> None:
+        pause = _SHORTEST_PAUSE
+        while True:
+            try:
+                await self._connect_and_serve()
+                pause = _SHORTEST_PAUSE
+            except Exception as error:
+                self.drop()
+                fault = (self._bridge and self._bridge.last_fault) or _cause(error)
+                if fault != self.fault:
+                    log.event("mcp_down", level="warning", service=self._endpoint.name, cause=fault)
+                self.fault, ended, self.tried = fault, self.tried, asyncio.Event()
+                ended.set()
+                self._wake.clear()
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            await asyncio.sleep(_SHORTEST_PAUSE)
+            await self._woken(pause)
+
+    async def _connect_and_serve(self) -> None:
+        """Returns when a working connection has ended, and raises if none came about."""
+        async with AsyncExitStack() as stack:
+            async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
+                client = Client(self._transport(), message_handler=self._heard, validate_tool_results=False, cache=None)
+                await stack.enter_async_context(client)
+                await self._list(client)
+            stack.callback(asyncio.create_task(self._listen(client)).cancel)
+            self._client, self.fault = client, "its connection was lost"
+            self.tried.set()
+            log.event("mcp_up", service=self._endpoint.name)
+            while self._client:
+                if (await self._woken(_RELIST_EVERY) or not self._calls) and self._client:
+                    try:
+                        async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
+                            await self._list(client)
+                    except (MCPError, TimeoutError, ValueError):
+                        self.drop()
+            while self._calls:  # a write in flight is not cut short
+                await asyncio.sleep(0.02)
+            self._wake.set()
+
+    def _transport(self) -> Any:
+        endpoint = self._endpoint
+        if endpoint.handshake is None:
+            return child(endpoint.name, endpoint.config.command or [], endpoint.config.env, endpoint.folder, self.drop)
+        self._bridge = Bridge(endpoint.connection, endpoint.handshake)
+        return streamable_http_client(
+            endpoint.handshake.url.partition("?")[0],  # the SDK logs it, and the query may hold a key
+            http_client=httpx2.AsyncClient(transport=self._bridge, trust_env=False),
+            max_sse_event_size=MAX_PARSED,
+            keep_open_on_network_error=True,
+        )
+
+    async def _list(self, client: Client) -> None:
+        page = await client.list_tools()
+        tools = page.tools
+        while page.next_cursor:
+            page = await client.list_tools(cursor=page.next_cursor)
+            tools += page.tools
+        self._on_list(tools)
+
+    async def _heard(self, message: object) -> None:
+        if isinstance(message, mcp_types.ToolListChangedNotification):
+            self.check()
+
+    async def _listen(self, client: Client) -> None:
+        """Newer servers announce changes only to those who subscribe."""
+        with suppress(Exception):  # the list is polled as well
+            async with client.listen(tools_list_changed=True) as changes:
+                async for _ in changes:
+                    self.check()
+
+    async def _woken(self, timeout: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._wake.wait()
+        woken = self._wake.is_set()
+        self._wake.clear()
+        return woken
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error)[:1000] or type(error).__name__
