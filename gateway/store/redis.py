@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+from redis.exceptions import ClusterDownError, NoScriptError, RedisClusterException, RedisError
 
 from gateway.store.base import BUCKETS, FORMAT, Entry, NotApplied, Record, StoreError, Verdict
 from gateway.store.batching import BatchingStore, Operation, log, require_known_format
@@ -17,6 +17,7 @@ MAX_BYTES = 4 << 20  # of values in one call or reply, give or take the last one
 FORMAT_LIFE_MS = 400 * 86_400_000
 TICK = 0.1
 PATIENCE = 7  # ticks without an answer that make an outage
+CONNECT_PATIENCE = 30
 
 SCRIPT = (
     f"local BUCKETS, MAX_BYTES = {BUCKETS}, {MAX_BYTES} " + (files(__package__) / "operations.lua").read_text("utf-8")
@@ -39,6 +40,7 @@ class RedisStore(BatchingStore):
         super().__init__()
         self._link = link
         self._prefix = prefix
+        self._greeting: asyncio.Task[StoreError | None] | None = None
         self._greeted = False
 
     async def check(self) -> None:
@@ -58,32 +60,56 @@ class RedisStore(BatchingStore):
             log.warning("Redis has no AOF, so a restart loses data. %s Set appendonly to yes.", risk)
 
     async def _disconnect(self) -> None:
+        if self._greeting:
+            self._greeting.cancel()
+            await asyncio.wait([self._greeting])
         await self._link.close()
 
     async def _apply(self, batch: list[Operation]) -> None:
         if not self._greeted or await self._link.is_stale():
-            await self._greet()
+            await self._connect()
         if self._link.slot is None:
-            return await self._run(batch)
-        by_slot: dict[int, list[Operation]] = {}
-        for operation in batch:
-            by_slot.setdefault(self._link.slot(self._keys(operation)[0]), []).append(operation)
-        # A node that is away must not fail what the others hold.
-        for fault in await asyncio.gather(*map(self._run, by_slot.values()), return_exceptions=True):
-            if fault:
-                raise fault
-        return None
+            await self._run(batch)
+        else:
+            await self._run_by_slot(batch, self._link.slot)
 
-    async def _greet(self) -> None:
-        """On each new connection, since what answers now may hold other data than before."""
+    async def _run_by_slot(self, batch: list[Operation], slot: Callable[[str], int]) -> None:
+        """A node that is away fails only what it holds."""
+        groups: dict[int, list[Operation]] = {}
+        for operation in batch:
+            groups.setdefault(slot(self._keys(operation)[0]), []).append(operation)
+        faults = await asyncio.gather(*map(self._run, groups.values()), return_exceptions=True)
+        for group, fault in zip(groups.values(), faults, strict=True):
+            if isinstance(fault, StoreError):
+                for operation in group:
+                    operation.fail(fault)
+        if first := next(filter(None, faults), None):
+            raise first
+
+    async def _connect(self) -> None:
+        """Those who wait give up early, but the attempt goes on, so that a distant Redis is reached in the end."""
         self._greeted = False
-        await self._link.reset()
+        if self._greeting is None or self._greeting.done():
+            self._greeting = asyncio.create_task(self._greet())
         try:
-            [found] = await self._call([f"{self._prefix}:format"], [("format", (FORMAT, FORMAT_LIFE_MS))], [])
-        except StoreError as error:
-            raise NotApplied(*error.args) from error.__cause__
-        require_known_format(found)
+            with _Watch(PATIENCE):
+                fault = await asyncio.shield(self._greeting)
+        except TimeoutError as error:
+            raise NotApplied(str(error)) from error
+        if fault:
+            raise NotApplied(*fault.args) from fault.__cause__
+
+    async def _greet(self) -> StoreError | None:
+        """On each new connection, since what answers now may hold other data than before."""
+        await self._link.reset()
+        asking = [("format", (FORMAT, FORMAT_LIFE_MS))]
+        try:
+            [found] = await self._call([f"{self._prefix}:format"], asking, [], CONNECT_PATIENCE)
+            require_known_format(found)
+        except StoreError as fault:
+            return fault
         self._greeted = True
+        return None
 
     async def _run(self, batch: list[Operation]) -> None:
         while batch:
@@ -111,22 +137,23 @@ class RedisStore(BatchingStore):
             case "count" | "counts":
                 return [f"{self._prefix}:counts:{operation.names[0]}"]
             case _:
-                return [
-                    f"{self._prefix}:{{index:{operation.names[0]}}}:{part}" for part in ("order", "expiry", "values")
-                ]
+                index = f"{self._prefix}:{{index:{operation.names[0]}}}"
+                return [f"{index}:order", f"{index}:expiry", f"{index}:values"]
 
-    async def _call(self, keys: list[str], listed: object, values: list[bytes], patience: int = PATIENCE) -> Any:
+    async def _call(self, keys: list[str], listed: object, values: list[bytes], patience: int) -> Any:
         arguments = (len(keys), *keys, _encode(listed), *values)
         try:
-            async with self._link.room:
-                with _Watch(patience):
-                    try:
-                        return await self._link.execute(b"EVALSHA", _SHA, *arguments)
-                    except NoScriptError:
-                        return await self._link.execute(b"EVAL", SCRIPT, *arguments)
+            with _Watch(patience):
+                try:
+                    return await self._link.execute("EVALSHA", _SHA, *arguments)
+                except NoScriptError:
+                    return await self._link.execute("EVAL", SCRIPT, *arguments)
         except _FAULTS as error:
-            self._greeted = False
-            raise StoreError(str(error)) from error
+            # The Cluster client finds its own way round every fault but our timeout.
+            if self._link.slot is None or isinstance(error, TimeoutError):
+                self._greeted = False
+            unsent = isinstance(error, ClusterDownError) or isinstance(error.__cause__, ConnectionRefusedError)
+            raise (NotApplied if unsent else StoreError)(str(error)) from error
 
 
 class _Watch:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -25,7 +25,6 @@ _CLUSTER_CALLS = 64  # under way at once, which is within each node's pool
 
 class Link(ABC):
     slot: Callable[[str], int] | None = None  # where one call may hold only the keys of one slot
-    room: AbstractAsyncContextManager[Any] = nullcontext()  # held during a call
 
     @abstractmethod
     async def execute(self, *command: Any) -> Any: ...
@@ -122,10 +121,11 @@ class ClusterLink(Link):
             startup_nodes=startup_nodes, dynamic_startup_nodes=False, require_full_coverage=False, **options
         )
         self.slot = lambda key: key_slot(key.encode())
-        self.room = asyncio.Semaphore(_CLUSTER_CALLS)
+        self._room = asyncio.Semaphore(_CLUSTER_CALLS)
 
     async def execute(self, *command: Any) -> Any:
-        return await self._client.execute_command(command[0].decode(), *command[1:])
+        async with self._room:
+            return await self._client.execute_command(*command)
 
     async def describe(self) -> list[dict[str, Any]]:
         return [await self._client.info(target_nodes=node) for node in self._client.get_primaries()]

@@ -1,0 +1,23 @@
+import pytest
+
+from gateway.config.gateway import StoreConfig
+from gateway.store.open import open_store
+
+
+@pytest.fixture
+async def connect():
+    """Opens stores as separate replicas would, and closes them."""
+    opened = []
+
+    def connect(url, **settings):
+        opened.append(open_store(StoreConfig(url=url, **settings)))
+        return opened[-1]
+
+    yield connect
+    for store in opened:
+        await store.close()
+
+
+@pytest.fixture
+def store(connect, store_url):
+    return connect(store_url)

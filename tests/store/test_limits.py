@@ -1,0 +1,240 @@
+import asyncio
+import json
+from asyncio import gather, sleep
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.config.gateway import GatewayConfig
+from gateway.config.service import ServiceConfig
+from gateway.policy.keys import Caller, Keys
+from gateway.policy.limits import Estimate, Limits, OverLimit, estimate_tokens, leases, ledger
+from gateway.protocol.errors import ApiError
+
+PRICES = {
+    "up/cheap": {"input": 1, "output": 2},
+    "up/dear": {"input": 10, "output": 100, "cached_input": 1, "cache_write": 20},
+}
+SMALL = Estimate(10, 10)
+CHEAP = ["up/cheap"]
+
+
+class Replica:
+    """Two keys of one team; `own` is the first one's limits."""
+
+    def __init__(self, store, own=(), /, *, user=(), team=(), **settings):
+        keys = {
+            "app": {"secret": "secret-of-app-123456", "team": "t", "limits": dict(own), "user_limits": dict(user)},
+            "peer": {"secret": "secret-of-peer-123456", "team": "t"},
+        }
+        settings |= {"upstreams": {"up": {"base_url": "http://127.0.0.1"}}, "prices": PRICES, "keys": keys}
+        config = GatewayConfig.model_validate({"teams": {"t": {"limits": dict(team)}}, **settings})
+        self.keys, self.limits = Keys(config).by_name, Limits(config, store)
+
+    def meter(self, key="app", user=None):
+        return self.limits.meter(Caller(self.keys[key], user))
+
+    async def admit(self, estimate=SMALL, targets=CHEAP, **caller):
+        meter = self.meter(**caller)
+        await meter.admit(estimate, targets)
+        return meter
+
+    async def used(self):
+        return [row["used"] for row in await self.limits.standing(["app"])]
+
+
+def service(tool=(), **limits):
+    tools = {"get": {"description": "Gets.", "request": "GET /", "limits": dict(tool)}}
+    return ServiceConfig.model_validate(
+        {"service": "s", "base_url": "http://127.0.0.1", "limits": limits, "tools": tools}
+    )
+
+
+def usage(prompt, completion, **details):
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "prompt_tokens_details": details}
+
+
+async def refusal(awaitable):
+    with pytest.raises(OverLimit) as raised:
+        await awaitable
+    return raised.value
+
+
+async def test_a_refusal_names_the_limit_that_lasts_longest_and_charges_nothing(store):
+    replica = Replica(store, {"requests": ["1/min", "1/hour", "5/60s"], "tokens": "1k/min"})
+    first = await replica.admit()
+    assert first.headers == {
+        "x-ratelimit-limit-requests": "1",
+        "x-ratelimit-remaining-requests": "0",
+        "x-ratelimit-reset-requests": "60m0s",
+        "x-ratelimit-limit-tokens": "1000",
+        "x-ratelimit-remaining-tokens": "980",
+        "x-ratelimit-reset-tokens": "1m0s",
+    }
+    refused = await refusal(replica.admit())
+    assert (refused.status, refused.limit) == (429, "key app: requests 1/hour")
+    assert refused.limit in refused.message
+    assert 3500 < int(refused.headers["retry-after-ms"]) / 1000 <= int(refused.headers["retry-after"]) <= 3600
+    assert refused.headers["x-ratelimit-remaining-tokens"] == "980"
+    assert await replica.used() == [1, 1, 20]
+
+
+async def test_scopes(store):
+    replica = Replica(store, user={"requests": "1/min"}, team={"requests": "4/min"}, limits={"requests": "9/min"})
+    for user in ("ann", "bob", None):
+        await replica.admit(user=user)
+        assert (await refusal(replica.admit(user=user))).limit == "user of key app: requests 1/min"
+    await replica.admit(key="peer", user="ann")
+    assert (await refusal(replica.admit(user="cy"))).limit == "team t: requests 4/min"
+    standing = await replica.limits.standing(["app", "peer"])
+    assert [(row["scope"], row["remaining"]) for row in standing] == [("gateway", 5), ("team t", 0)]
+
+
+async def test_rounds_are_reserved_then_settled_and_an_unspent_one_is_given_back(store):
+    replica = Replica(store, {"tokens": "1000/min", "cost": "1/day"})
+    meter = await replica.admit(Estimate(100, 500), ["up/cheap", "up/dear"])
+    assert await replica.used() == [600, 0.051]
+    assert meter.spent("up/cheap", usage(150, 50)) == 0.00025
+    await meter.reserve(Estimate(200, 500), CHEAP)
+    assert await replica.used() == [900, 0.00145]
+    assert meter.close() is None
+    meter.close()
+    assert await replica.used() == [200, 0.00025]
+
+
+async def test_a_run_that_spends_its_allowance_is_stopped_at_the_next_round(store):
+    replica = Replica(store, {"tokens": "1000/min"})
+    meter = await replica.admit()
+    meter.spent("up/cheap", usage(900, 300))
+    assert (await refusal(meter.reserve(SMALL, CHEAP))).status == 429
+    meter.close()
+    assert await replica.used() == [1200]
+    assert (await replica.admit(None, ())).headers["x-ratelimit-remaining-tokens"] == "0"
+
+
+async def test_a_small_limit_can_be_used_up_without_max_tokens(store):
+    replica = Replica(store, {"tokens": "500/min"})
+    with pytest.raises(OverLimit):
+        for _ in range(100):
+            meter = await replica.admit(Estimate(5))
+            meter.spent("up/cheap", usage(5, 5))
+            meter.close()
+    assert 475 <= (await replica.used())[0] <= 500
+
+
+@pytest.mark.parametrize("estimate", [Estimate(1001), Estimate(1, 1000), Estimate(1, 10**400)])
+async def test_what_can_never_fit_is_not_asked_to_retry(store, estimate):
+    replica = Replica(store, {"tokens": "1000/min", "cost": "100/day"})
+    refused = await refusal(replica.admit(estimate))
+    assert (refused.status, refused.retry_after, refused.headers["x-should-retry"]) == (400, None, "false")
+    await replica.admit(Estimate(1000))
+
+
+async def test_a_cost_limit_refuses_an_unpriced_fallback(store):
+    refused = await refusal(Replica(store, {"cost": "1/day"}).admit(targets=["up/cheap", "up/new"]))
+    assert refused.status == 403
+    assert "'up/new' has no price" in refused.message
+
+
+@pytest.mark.parametrize(
+    ("target", "reported", "cost"),
+    [
+        ("up/dear", usage(1000, 10, cached_tokens=600, cache_write_tokens=100), (3000 + 600 + 2000 + 1000) / 1e6),
+        ("up/cheap", usage(1000, 0, cached_tokens=600), 0.001),
+        ("up/cheap", {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 50}, 0.00009),
+        ("up/dear", {"prompt_tokens": None, "completion_tokens": -5, "prompt_tokens_details": None}, 0),
+        ("up/new", usage(1000, 10), 0),
+    ],
+)
+def test_prices(target, reported, cost):
+    assert Replica(None).meter().spent(target, reported) == cost
+
+
+async def test_slots_outlive_their_lease_and_a_reload_until_closed(store, monkeypatch):
+    monkeypatch.setattr(leases, "RENEW_EVERY", 0.02)
+    monkeypatch.setattr(ledger, "LEASE_LIFE", 0.01)
+    meter = await Replica(store, {"concurrent": 1}).admit()
+    reloaded = Replica(store, {"concurrent": 1})
+    await sleep(0.05)
+    assert (await refusal(reloaded.admit())).limit == "key app: concurrent 1"
+    await meter.close()
+    await sleep(0.05)
+    assert await reloaded.used() == [0]
+
+
+@pytest.mark.parametrize("turns", range(1, 14, 2))
+async def test_cancelling_at_any_moment_leaves_nothing_behind(store, turns):
+    replica = Replica(store, {"tokens": "1000/min", "concurrent": 1})
+    await replica.used()
+    meter, calls = replica.meter(), service(concurrent=1)
+    asking = gather(meter.admit(SMALL, CHEAP), meter.admit_call(calls, "get", False, 0), return_exceptions=True)
+    for _ in range(turns):
+        await sleep(0.0001 if turns > 8 else 0)
+    asking.cancel()
+    meter.close()
+    await asyncio.wait([asking])
+    asking.exception()
+    await replica.used()
+    assert await replica.used() == [0, 0]
+    (await replica.meter().admit_call(calls, "get", False, 0)).release()
+
+
+async def test_a_call_is_charged_to_key_service_and_tool_together(store):
+    replica = Replica(store, {"tool_calls": "5/min"})
+    meter, calls = replica.meter(), service({"calls": "2/min"}, calls="9/min")
+    *_, refused = await gather(*(meter.admit_call(calls, "get", False, 5) for _ in range(3)), return_exceptions=True)
+    assert refused.limit == "tool get: calls 2/min"
+    assert 50 < refused.retry_after <= 60
+    assert await replica.used() == [2]
+
+
+async def test_a_call_waits_for_its_window_and_for_a_slot(store):
+    meter, calls = Replica(store).meter(), service({"concurrent": 2}, calls="3/100ms")
+    running, most = set(), []
+
+    async def call(number):
+        slot = await meter.admit_call(calls, "get", False, 30)
+        running.add(number)
+        most.append(len(running))
+        await sleep(0.02)
+        running.remove(number)
+        slot.release()
+
+    await gather(*map(call, range(8)))
+    assert (len(most), max(most)) == (8, 2)
+    await gather(*(meter.admit_call(calls, "get", False, 30) for _ in range(2)))
+    await sleep(0.11)
+    assert (await refusal(meter.admit_call(calls, "get", False, 0.05))).limit == "tool get: concurrent 2"
+    await meter.close()
+
+
+async def test_with_the_store_away(connect, redis_server):
+    store, calls = connect(redis_server.url), service(calls="5/s")
+    redis_server.stop()
+    await Replica(store).admit()
+    assert store.errors == 0
+    strict = Replica(store, {"concurrent": 1}).meter()
+    lenient = await Replica(store, {"concurrent": 1}, store={"url": redis_server.url, "on_error": "allow"}).admit()
+    await lenient.admit_call(calls, "get", False, 1)
+    assert store.waived == 2
+    needs = [
+        strict.admit(SMALL, CHEAP),
+        strict.admit_call(calls, "get", False, 1),
+        lenient.admit_call(calls, "get", True, 1),
+    ]
+    assert [(type(e), e.status) for e in await gather(*needs, return_exceptions=True)] == [(ApiError, 503)] * 3
+
+
+@given(st.text(max_size=50), st.integers(0, 300), st.integers(5000, 100_000))
+def test_an_image_counts_the_same_whatever_its_size(text, repeats, size):
+    def body(url):
+        parts = [{"type": "text", "text": text * repeats}, {"type": "image_url", "image_url": {"url": url}}]
+        return json.dumps({"messages": [{"role": "user", "content": parts * 2}]}).encode()
+
+    with_images = estimate_tokens(memoryview(body("data:image/png;base64," + "A" * size)))
+    assert with_images - len(body("")) // 4 == pytest.approx(2000, abs=2)
+
+
+def test_long_text_counts_by_its_length():
+    assert estimate_tokens(json.dumps({"content": "A" * 400_000}).encode()) == pytest.approx(100_000, abs=10)

@@ -1,0 +1,226 @@
+import asyncio
+import time
+from asyncio import gather
+from contextlib import ExitStack, closing
+
+import pytest
+import trustme
+
+from gateway.config.gateway import StoreConfig
+from gateway.store.base import Claim, NotApplied, StoreError
+from gateway.store.open import open_store
+from tests.harness.redis import RedisServer, unused_port, wait_until
+
+
+@pytest.fixture
+def start(tmp_path):
+    with ExitStack() as servers:
+        yield lambda *settings, **options: servers.enter_context(closing(RedisServer(tmp_path, *settings, **options)))
+
+
+async def eventually(operation):
+    async with asyncio.timeout(30):
+        while True:
+            try:
+                return await operation()
+            except StoreError:
+                await asyncio.sleep(0.05)
+
+
+async def test_a_turn_is_one_round_trip_and_every_key_expires(connect, redis_server):
+    store = connect(redis_server.url)
+    await store.get("connect")
+    before = redis_server.round_trips()
+    await gather(
+        store.put("k", b"v", 60),
+        store.enter("i", "m", b"v", 60),
+        store.count("c", {"n": 1}, 60),
+        *(store.charge([Claim("w", 99, 60_000, 1), Claim("s", 99, 0, 1)], str(n), 60) for n in range(50)),
+    )
+    assert redis_server.round_trips() == before + 1
+    lives = [redis_server.client.pttl(key) for key in redis_server.client.scan_iter()]
+    assert len(lives) == 8
+    assert min(lives) > 0
+
+
+async def test_down_and_back(connect, redis_server, caplog):
+    store = connect(redis_server.url)
+    await store.put("k", b"kept", 60)
+    redis_server.stop()
+    for _ in range(3):
+        with pytest.raises(StoreError):
+            await store.get("k")
+    assert store.errors == 3
+    redis_server.start()
+    assert (await store.get("k")).value == b"kept"
+    assert [message[:17] for message in caplog.messages] == ["The store is away", "The store is back"]
+
+
+async def test_a_restart_or_lost_script_while_idle_fails_nothing(connect, redis_server):
+    store = connect(redis_server.url)
+    await store.count("c", {"n": 1}, 60)
+    await asyncio.to_thread(redis_server.restart)
+    await store.count("c", {"n": 1}, 60)
+    redis_server.client.script_flush()
+    assert await store.counts("c") == {"n": 2}
+    assert store.errors == 0
+
+
+async def test_a_hung_redis_fails_all_who_wait_and_nothing_is_applied_twice(connect, redis_server):
+    store = connect(redis_server.url)
+    await store.get("connect")
+    with redis_server.frozen():
+        sent = store.count("c", {"sent": 1}, 60)
+        await asyncio.sleep(0.01)
+        queued = store.count("c", {"queued": 1}, 60)
+        assert [type(error) for error in await gather(sent, queued, return_exceptions=True)] == [StoreError, NotApplied]
+        assert store.errors == 1
+    assert await store.counts("c") in ({"sent": 1}, {})
+
+
+async def test_neither_a_blocked_loop_nor_a_burst_is_an_outage(connect, redis_server):
+    store = connect(redis_server.url)
+    burst = gather(*(store.charge([Claim("w", 100, 60_000, 1)]) for _ in range(20_000)))
+    await asyncio.sleep(0)
+    time.sleep(1)
+    assert sum(verdict.granted for verdict in await burst) == 100
+    assert store.errors == 0
+
+
+async def test_a_newer_format_is_refused(connect, redis_server):
+    redis_server.client.set("toolway:format", 2)
+    with pytest.raises(NotApplied, match=r"format 2.*upgrade"):
+        await connect(redis_server.url).put("k", b"v", 60)
+    assert redis_server.client.keys() == [b"toolway:format"]
+
+
+async def test_check_warns_of_what_may_lose_data(connect, redis_server, start, caplog):
+    await connect(redis_server.url).check()
+    assert not caplog.messages
+    await connect(start("maxmemory 100mb", "maxmemory-policy volatile-lru").url).check()
+    assert ["evict" in caplog.messages[0], "AOF" in caplog.messages[1]] == [True, True]
+
+
+async def test_password_and_database(connect, redis_server, caplog):
+    redis_server.client.execute_command("ACL SETUSER gateway on >p@ss/word ~toolway:* +@all")
+    address = f"127.0.0.1:{redis_server.port}"
+    await connect(f"redis://gateway:p%40ss%2Fword@{address}/3").put("k", b"v", 60)
+    assert list(redis_server.client.info("keyspace")) == ["db3"]
+    await connect(f"redis://gateway:mistaken@{address}").check()
+    assert "invalid username-password" in caplog.text
+    assert "mistaken" not in caplog.text
+
+
+async def test_tls(connect, start, tmp_path, caplog):
+    authority, port = trustme.CA(), unused_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
+    start(f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no", aof=True)
+    trusting = connect(f"rediss://127.0.0.1:{port}?ssl_ca_certs={tmp_path / 'ca.pem'}")
+    await trusting.check()
+    assert await trusting.put("k", b"v", 60)
+    assert not caplog.messages
+    with pytest.raises(NotApplied, match="certificate verify failed"):
+        await connect(f"rediss://127.0.0.1:{port}").get("k")
+
+
+@pytest.mark.parametrize(
+    ("url", "complaint"),
+    [
+        ("postgres://:hunter2@host", "must start with"),
+        ("redis://:hunter2@host:port", "NAME:PORT"),
+        ("redis://:hunter2/x@host", "percent-encoded"),
+        ("redis://:hunter2@a,b", "sentinel"),
+        ("redis://:hunter2@host/main", "number"),
+        ("redis://host?password=hunter2", "options"),
+        ("redis+sentinel://:hunter2@host", "master's name"),
+        ("redis+cluster://:hunter2@host/1", "only database 0"),
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(url, complaint):
+    with pytest.raises(ValueError, match=complaint) as raised:
+        open_store(StoreConfig.model_construct(url=url))
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("planned", [False, True])
+async def test_sentinel_failover(connect, start, planned):
+    master = start("repl-diskless-sync-delay 0")
+    replica = start(f"replicaof 127.0.0.1 {master.port}")
+    wait_until(lambda: replica.client.info()["master_link_status"] == "up", "replication")
+    watch = [f"sentinel monitor main 127.0.0.1 {master.port} 1", "sentinel down-after-milliseconds main 1000"]
+    sentinel = start(*watch, "sentinel failover-timeout main 2000", sentinel=True)
+    wait_until(lambda: sentinel.client.sentinel_slaves("main")[0]["master-link-status"] == "ok", "Sentinel")
+    gone = start()
+    gone.stop()
+    store = connect(f"redis+sentinel://127.0.0.1:{gone.port},127.0.0.1:{sentinel.port}/main")
+    claims = [Claim("w", 1, 600_000, 1)]
+    assert (await eventually(lambda: store.charge(claims))).granted
+    wait_until(lambda: replica.client.exists("toolway:{limits}:w"), "the charge to reach the replica")
+
+    if planned:
+        sentinel.client.sentinel_failover("main")
+    else:
+        master.stop()
+    wait_until(lambda: sentinel.client.sentinel_master("main")["port"] == replica.port, "the failover")
+    await asyncio.sleep(0.5)
+    assert not (await eventually(lambda: store.charge(claims))).granted
+    await store.put("after", b"v", 60)
+    assert replica.client.exists("toolway:record:after")
+
+
+async def test_three_node_cluster(connect, start, caplog):
+    buses = [unused_port() for _ in range(3)]
+    settings = ["cluster-enabled yes", "cluster-require-full-coverage no"]
+    nodes = [start(*settings, f"cluster-port {bus}", aof=True) for bus in buses]
+    for at, node in enumerate(nodes):
+        node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", at + 1)
+        node.client.execute_command("CLUSTER ADDSLOTS", *range(at * 16384 // 3, (at + 1) * 16384 // 3))
+    for node, bus in zip(nodes[1:], buses[1:], strict=True):
+        nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", node.port, bus)
+
+    def formed():
+        states = [node.client.execute_command("CLUSTER INFO") for node in nodes]
+        return all((state["cluster_state"], state["cluster_slots_ok"]) == ("ok", "16384") for state in states)
+
+    wait_until(formed, "the cluster to form")
+    url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in nodes[:2])
+    one, other = connect(url), connect(url)
+    await one.check()
+    names = [f"{{{n}" for n in range(300)]
+    await gather(*(one.put(name, name.encode(), 60) for name in names))
+    assert all(node.client.dbsize() > 50 for node in nodes)
+    await gather(*(one.enter(name, member, b"", 60) for name in ["}", *names[:9]] for member in "ba"))
+    assert [entry.member for entry in await other.entries("}")] == ["b", "a"]
+    claims = [Claim("a", 100, 60_000, 1), Claim("b", 500, 60_000, 1), Claim("slots", 500, 0, 1)]
+    verdicts = await gather(*(store.charge(claims, str(n), 60) for n, store in enumerate([one, other] * 200)))
+    assert sum(verdict.granted for verdict in verdicts) == 100
+    assert not caplog.messages
+
+    # The limits' slot moves to another node, with what it has counted.
+    [source] = [node for node in nodes if node.client.keys("*{limits}*")]
+    target = nodes[nodes.index(source) - 1]
+    slot = source.client.execute_command("CLUSTER KEYSLOT", "limits")
+    source_id, target_id = (node.client.execute_command("CLUSTER MYID") for node in (source, target))
+    target.client.execute_command("CLUSTER SETSLOT", slot, "IMPORTING", source_id)
+    source.client.execute_command("CLUSTER SETSLOT", slot, "MIGRATING", target_id)
+    keys = source.client.execute_command("CLUSTER GETKEYSINSLOT", slot, 100)
+    source.client.migrate("127.0.0.1", target.port, keys, 0, 5000)
+    for node in (target, *nodes):
+        node.client.execute_command("CLUSTER SETSLOT", slot, "NODE", target_id)
+    assert not (await one.charge(claims, "late", 60)).granted
+
+    await asyncio.to_thread(nodes[0].restart)
+    await asyncio.to_thread(wait_until, formed, "the node to rejoin")
+    assert all(await gather(*(one.get(name) for name in names)))
+
+    # With one node away, what the others hold is still served.
+    for away in nodes:
+        away.stop()
+        for _ in range(2):
+            found = await gather(*(one.get(name) for name in names), return_exceptions=True)
+            assert 50 < sum(isinstance(result, StoreError) for result in found) < 150
+        away.start()
+        wait_until(formed, "the node to rejoin")
+    records = await eventually(lambda: gather(*(one.get(name) for name in names)))
+    assert [record.value.decode() for record in records] == names

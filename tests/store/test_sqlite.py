@@ -1,0 +1,84 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gateway.store import sqlite
+from gateway.store.base import BUCKETS, Claim, NotApplied
+from gateway.store.open import open_store
+from gateway.store.sqlite_operations import TABLES
+from gateway.store.window import Window
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "state.db"
+
+
+async def test_the_default_file_is_its_owners_only(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    store = open_store(None)
+    await store.put("k", b"v", 60)
+    modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.rglob("*")}
+    await store.close()
+    assert modes == {"toolway": 0o700, "state.db": 0o600, "state.db-wal": 0o600, "state.db-shm": 0o600}
+
+
+async def test_another_workers_lock_stops_neither_the_loop_nor_reads(connect, path):
+    store = connect(f"sqlite:///{path}")
+    await store.put("k", b"old", 60)
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert (await store.get("k")).value == b"old"
+        writing = store.put("k", b"new", 60)
+        await asyncio.sleep(0.05)
+        assert not writing.done()
+    assert await writing
+
+
+async def test_a_lock_that_is_never_released_is_an_outage(connect, path, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.05)
+    store = connect(f"sqlite:///{path}")
+    await store.check()
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(NotApplied, match="locked"):
+            await store.put("k", b"v", 60)
+    assert await store.put("k", b"v", 60, expect="")
+
+
+async def test_expired_rows_are_swept(connect, path):
+    store = connect(f"sqlite:///{path}")
+    for name in map(str, range(1200)):
+        store.put(name, b"v", 0.01)
+    store.enter("i", "m", b"v", 0.01)
+    await store.charge([Claim("w", 1, 10, 1), Claim("s", 1, 0, 1)], "lease", 0.01)
+    await asyncio.sleep(0.05)
+    restarted = connect(f"sqlite:///{path}")
+    for _ in range(2):
+        await restarted.put("k", None, 0)
+    with closing(sqlite3.connect(path)) as database:
+        assert [database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in TABLES] == [0] * 4
+
+
+async def test_a_newer_format_is_refused(connect, path):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(NotApplied, match=r"format 2.*upgrade"):
+        await connect(f"sqlite:///{path}").get("k")
+
+
+async def test_a_file_that_is_no_database_is_named(connect, path, caplog):
+    path.write_text("upstreams: {}\n" * 100)
+    await connect(f"sqlite:///{path}").check()
+    assert f"{path}: file is not a database" in caplog.text
+
+
+def test_a_window_stays_small_whatever_it_counts():
+    times, amounts = [], []
+    for now in range(0, 3_000_000, 700):
+        window = Window(1000, now, times, amounts)
+        window.add(1)
+        times, amounts = window.times, window.amounts
+        assert len(times) <= BUCKETS + 1
