@@ -5,18 +5,17 @@ Nothing is ever sent twice, and a failure says whether the request may have arri
 
 import ssl
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import aiohttp
 import httpx
 import yarl
 
+from gateway.transport.network import Network
+
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
-_NOT_CONNECTED = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-    aiohttp.InvalidURL,
-)
+_MAX_HEADER = 1 << 16
 
 
 class NotSent(httpx.TransportError):
@@ -31,9 +30,21 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
     # aiohttp repeats a PUT or DELETE whose connection dropped, unless the error is one that it does not know.
     try:
         return await send(request)
-    except _NOT_CONNECTED as error:
-        raise NotSent(f"could not connect: {getattr(error, 'strerror', None) or type(error).__name__}") from error
-    except (aiohttp.ClientError, OSError) as error:
+    except aiohttp.ClientConnectorCertificateError as error:
+        cause = getattr(error.certificate_error, "verify_message", "")
+        raise NotSent(f"could not connect: the server's certificate is not trusted ({cause})") from error
+    except aiohttp.ClientHttpProxyError as error:
+        raise NotSent(f"could not connect: the proxy answered {error.status}") from None
+    except aiohttp.ClientConnectorError as error:
+        place = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        raise NotSent(f"could not connect{place}: {error.strerror or type(error.os_error).__name__}") from error
+    except aiohttp.ConnectionTimeoutError as error:
+        raise NotSent("could not connect: timed out") from error
+    except aiohttp.InvalidURL:
+        raise NotSent("the URL is not valid") from None
+    except aiohttp.ClientResponseError as error:
+        raise Lost("the reply was not valid HTTP") from error
+    except (aiohttp.ClientError, OSError, ValueError) as error:
         raise Lost("the connection was lost before a reply") from error
 
 
@@ -42,6 +53,10 @@ class Pool:
 
     def __init__(self) -> None:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
+
+    @cached_property
+    def network(self) -> Network:
+        return Network()
 
     def session(self, write: bool) -> aiohttp.ClientSession:
         if write not in self._sessions:
@@ -53,6 +68,7 @@ class Pool:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 middlewares=(_send_once,),
                 timeout=_CONNECT_TIMEOUT,
+                max_field_size=_MAX_HEADER,
             )
         return self._sessions[write]
 
@@ -62,10 +78,15 @@ class Pool:
 
 
 class Body(httpx.AsyncByteStream):
-    """A reply's body, decompressed, in the pieces in which it arrives."""
+    """A reply's body, in the pieces in which it arrives. It is decompressed only as fast as it is read."""
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
+        self._released = False
+
+    @property
+    def raw_headers(self) -> list[tuple[bytes, bytes]]:
+        return [header for header in self._response.raw_headers if header[0].lower() != b"content-encoding"]
 
     async def read(self) -> bytes:
         """All that has arrived and not been read, waiting for some if need be; b"" at the end."""
@@ -74,34 +95,54 @@ class Body(httpx.AsyncByteStream):
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise Lost("the connection was lost during the reply") from error
 
+    def at_end(self) -> bool:
+        return self._response.content.at_eof()
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while data := await self.read():
+        while not self._released and (data := await self.read()):
             yield data
 
     def release(self) -> None:
         """Give the connection back, or drop it if the reply is unfinished."""
+        self._released = True
         self._response.release()
 
     async def aclose(self) -> None:
         self.release()
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A scheme, host and port, with all that is the same for every request to it."""
+
+    url: httpx.URL
+    prefix: str
+    tls: ssl.SSLContext | bool
+    proxy: yarl.URL | None
+
+
 class Transport(httpx.AsyncBaseTransport):
-    def __init__(self, pool: Pool, tls: ssl.SSLContext | bool, proxy: str | None) -> None:
+    """Requests carry `origin`, `target` (path and query, sent as they are) and `write`; replies carry `body`."""
+
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._tls = tls
-        self._proxy = proxy
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        response = await self._pool.session(request.extensions.get("write", False)).request(
-            request.method,
-            yarl.URL(str(request.url), encoded=True),
-            headers=request.headers.multi_items(),
-            data=request.content or None,
-            allow_redirects=False,
-            ssl=self._tls,
-            proxy=self._proxy,
-        )
-        headers = [header for header in response.raw_headers if header[0].lower() != b"content-encoding"]
+        origin: Origin = request.extensions["origin"]
+        content = request.read()
+        try:
+            response = await self._pool.session(request.extensions["write"]).request(
+                request.method,
+                yarl.URL(origin.prefix + request.extensions["target"], encoded=True),
+                headers=request.headers.multi_items(),
+                data=content or None,
+                skip_auto_headers=None if content or request.method == "GET" else ("Content-Type",),
+                allow_redirects=False,
+                ssl=origin.tls,
+                proxy=origin.proxy,
+            )
+        except ValueError:  # aiohttp's refusal of the request; its text may quote a secret
+            raise NotSent("the URL or a header is not valid") from None
+        # The headers stay with the body: given a Location, httpx builds the redirect even if it is not to follow it.
         body = Body(response)
-        return httpx.Response(response.status, headers=headers, stream=body, extensions={"body": body})
+        return httpx.Response(response.status, stream=body, extensions={"body": body})
