@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from gateway.catalog.openapi.document import (
     FORM,
     JSON,
@@ -17,27 +15,15 @@ from gateway.catalog.openapi.document import (
     Parameter,
     Unusable,
 )
-from gateway.catalog.openapi.schemas import Converter, Detail, NeedsFile, TooLarge, fields, flatten, types
+from gateway.catalog.openapi.fitting import fit
+from gateway.catalog.openapi.schemas import fields, flatten, types
 from gateway.catalog.openapi.wording import literal_url, unique
 from gateway.protocol.turns import Json
 
 WHOLE_BODY = "whole body"
-COMFORTABLE, LARGEST = 8_000, 40_000  # bytes of JSON for the arguments of one tool
-_BRIEF = Detail(text=160, nested_text=0)
 _FILTERS = {"spaceDelimited": "ssv", "tabDelimited": "tsv", "pipeDelimited": "pipes"}
 _SPELLED = {"<=": "_at_most", ">=": "_at_least", "<": "_before", ">": "_after"}
 _SECTIONS = {"query": "query", "header": "headers", "form": "form", "body": "body"}
-
-
-@dataclass
-class Argument:
-    parameter: Parameter
-    schema: Json
-    definitions: Json
-
-    @property
-    def size(self) -> int:
-        return len(self.parameter.name) + len(msgspec.json.encode([self.schema, self.definitions]))
 
 
 @dataclass
@@ -48,9 +34,8 @@ class Request:
     operation: Operation
     parameters: list[Parameter] = field(init=False)
     sections: Json = field(default_factory=dict)  # the tool's query, headers, and body or form
-    left_out: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what a person should review
     extras: bool = False  # whether the body takes fields that it does not list
-    _cycles: dict[str, str] = field(default_factory=dict)
     _path: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -82,14 +67,20 @@ class Request:
     def arguments(self) -> Json:
         """Place the parameters that remain, and return their schema."""
         properties: Json = {}
-        required, definitions = [], {}
-        for argument in self._fitted():
+        definitions: Json = {}
+        required = []
+        arguments = fit(self.document, self.parameters)
+        whole = [argument.parameter for argument in arguments if not argument.trimmed]
+        if cut := [parameter.name for parameter in self.parameters if parameter not in whole]:
+            self.notes.append(f"optional, and left out in whole or in part (a file, or too large): {', '.join(cut)}")
+        for argument in arguments:
             parameter = argument.parameter
+            schema = argument.schema if parameter.place in ("body", WHOLE_BODY) else _without_null(argument.schema)
             name = _argument_name(parameter, properties)
-            template = _template(parameter, name, argument.schema)
+            template = _template(parameter, name, schema)
             if template != f"{{{parameter.name}}}" or not self._goes_unplaced(parameter):
                 self.place(parameter, template)
-            properties[name] = argument.schema
+            properties[name] = schema
             required += [name] if parameter.required else []
             definitions |= argument.definitions
         optional = {"required": required, "additionalProperties": self.extras, "$defs": definitions}
@@ -127,44 +118,6 @@ class Request:
             self.sections[place] = {}
             return [Parameter("fields", place, raw, body.get("description"), True, style="form", explode=True)]
         return [Parameter("body", WHOLE_BODY, raw, body.get("description"), bool(body.get("required")))]
-
-    def _convert(self, parameter: Parameter, detail: Detail) -> Argument:
-        raw = next(iter(parameter.content.values()), {}).get("schema", parameter.schema)
-        converter = Converter(self.document, detail, self._cycles)
-        described = {"description": parameter.description} if parameter.description else {}
-        schema = converter.convert(raw | described if isinstance(raw, dict) else described)
-        if parameter.place not in ("body", WHOLE_BODY):
-            schema = _without_null(schema)
-        return Argument(parameter, schema, converter.definitions)
-
-    def _all(self, detail: Detail) -> list[Argument]:
-        arguments = []
-        for parameter in self.parameters:
-            try:
-                arguments.append(self._convert(parameter, detail))
-            except (TooLarge, NeedsFile):
-                if parameter.required:
-                    raise
-        return arguments
-
-    def _fitted(self) -> list[Argument]:
-        """Give up, as needed: nested descriptions, deep optional fields, and then the largest optional arguments."""
-        for detail in (Detail(), _BRIEF, *(Detail(160, 0, depth) for depth in (3, 2, 1, 0))):
-            try:
-                arguments = self._all(detail)
-            except TooLarge:
-                continue
-            room = LARGEST - sum(argument.size for argument in arguments if argument.parameter.required)
-            if room > 0 and (detail != Detail() or sum(argument.size for argument in arguments) <= COMFORTABLE):
-                break
-        else:
-            raise Unusable("its required arguments are too large for a tool definition")
-        for argument in sorted(arguments, key=lambda argument: argument.size):
-            if not argument.parameter.required and (room := room - argument.size) < 0:
-                arguments.remove(argument)
-        kept = [argument.parameter for argument in arguments]
-        self.left_out = [parameter.name for parameter in self.parameters if parameter not in kept]
-        return arguments
 
 
 def _media_type(offered: str) -> str:

@@ -65,7 +65,9 @@ class Credentials:
         variable = self._variable(parameter.name)
         placed = [name.lower() for section in ("headers", "query") for name in self.service.get(section, {})]
         placed += ["authorization"] if "auth" in self.service else []
-        if parameter.name.lower() in placed or (not parameter.required and variable in str(self.service)):
+        # URLs end up in logs, so a token that a header already carries is never repeated in one.
+        needless = variable in str(self.service) and (not parameter.required or parameter.place == "query")
+        if needless or parameter.name.lower() in placed:
             return None
         return variable if parameter.required else variable.replace("}", ":-}")
 

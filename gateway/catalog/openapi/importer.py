@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
+from gateway.catalog.arguments import SchemaError
+from gateway.catalog.definition import interface
+from gateway.catalog.layout import Layout
 from gateway.catalog.openapi.arguments import Request
 from gateway.catalog.openapi.behaviour import Failures, writes_despite_method
 from gateway.catalog.openapi.credentials import Credentials
 from gateway.catalog.openapi.document import Document, Operation, Unusable, well_formed
 from gateway.catalog.openapi.wording import action, describe, literal_url, unique
+from gateway.config.service import ServiceConfig, ToolConfig
+from gateway.config.variables import escape
 from gateway.protocol.turns import Json
 
 # The HTTP client sets these, and OpenAPI says to ignore the first two.
@@ -55,7 +60,7 @@ class Importer:
         self._credentials = Credentials(document, service, url, list(operations.values()))
         self._failures = Failures(document)
         url = url if "${" in url else f"${{{service.upper()}_URL:-{url.rstrip('/')}}}"
-        self._service = {"service": service, "base_url": url, **self._credentials.service}
+        self._service: Json = {"service": service, "base_url": url, **self._credentials.service}
 
     def run(self) -> Imported:
         result = Imported(self._service)
@@ -78,17 +83,14 @@ class Importer:
         parameters = request.arguments()
         tool = {"description": _literal(describe(operation)), "request": request.line()}
         tool |= {"parameters": _literal(parameters)} if parameters["properties"] or request.extras else {}
-        notes = (
-            [f"optional arguments left out (files, or too large): {', '.join(request.left_out)}"]
-            if request.left_out
-            else []
-        )
         if writes_despite_method(self._document, operation):
             policy["effect"] = "write"
-            notes.append("a GET that seems to change something, so it is marked as a write")
+            request.notes.append("a GET that seems to change something, so it is marked as a write")
         if condition := self._failures.ok_if(operation):
             policy["ok_if"] = condition
-        return tool | request.sections | policy, notes
+        tool |= dict(sorted(request.sections.items(), reverse=True)) | policy
+        _check(tool)
+        return tool, request.notes
 
     def _settle(self, request: Request) -> Json:
         """Take the parameters that are not the model's to give, and return the policy that they imply."""
@@ -104,10 +106,28 @@ class Importer:
             elif self._credentials.is_secret(parameter):
                 if value := self._credentials.value(parameter):
                     request.place(parameter, value)
+                elif (
+                    parameter.required
+                    and parameter.place == "query"
+                    and parameter.name not in self._service.get("query", {})
+                ):
+                    request.notes.append(f"{parameter.name} is sent in a header, and not also in the URL as described")
             elif header not in _MANAGED_HEADERS:
                 continue
             request.parameters.remove(parameter)
         return policy
+
+
+def _check(tool: Json) -> None:
+    """One tool that does not compile would keep the whole file from loading."""
+    config = ToolConfig(**tool)
+    flaws = Layout(config, ServiceConfig(service="any", base_url="https://any", tools={"any": config})).flaws
+    try:
+        flaws += interface("any", "", config.parameters, config).flaws
+    except SchemaError as error:
+        flaws.append(error.flaw)
+    for path, message in flaws:
+        raise Unusable(f"{'.'.join(map(str, path))}: {message}")
 
 
 def _share_variables(result: Imported) -> None:
@@ -129,4 +149,4 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value
+    return escape(value) if isinstance(value, str) else value

@@ -3,6 +3,7 @@
 Whatever is left out for size is optional, so a value that fits the result is also valid for the API.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +18,12 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _COPIED = ("enum", "const", "multipleOf", "uniqueItems", *_LOWER_BOUNDS, *_UPPER_BOUNDS)
-_FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
 _UNIONS = ("oneOf", "anyOf")
 _MAX_NODES = 2000  # of one argument; a few references can stand for millions
 
 
-class TooLarge(Unusable):
+class TooLarge(Exception):
     pass
 
 
@@ -34,8 +35,8 @@ class NeedsFile(Unusable):
 class Detail:
     """How much of a schema to keep. An argument is at depth 0, and its fields at depth 1."""
 
-    text: int = 500  # the characters of an argument's description
-    nested_text: int = 300
+    text: int  # the characters of a description
+    optional_text: bool = True  # whether optional fields keep theirs
     depth: int = 8  # optional fields below this are left out
 
 
@@ -48,11 +49,12 @@ class Converter:
         self._names = names  # of the references in cycles, shared by the arguments of a tool
         self._nodes = 0
         self.definitions: Json = {}
+        self.trimmed = False
 
     def convert(self, raw: Any, depth: int = 0, inside: tuple[str, ...] = ()) -> Json:
         self._nodes += 1
         if self._nodes > _MAX_NODES:
-            raise TooLarge("a required argument is too large for a tool definition")
+            raise TooLarge
         if not isinstance(raw, dict):
             return {}
         if reference := _sole_reference(raw):
@@ -66,8 +68,8 @@ class Converter:
         schema = self._union(source, union, depth, inside) if union else self._single(source, depth, inside)
         if source.get("nullable") is True or source.get("x-nullable") is True:
             schema = _or_null(schema)
-        if limit := self._detail.nested_text if depth else self._detail.text:
-            schema |= {"description": text} if (text := _describe(source, limit)) else {}
+        if text := _describe(source, self._detail.text):
+            schema = dict.fromkeys(schema.keys() & {"type"}) | {"description": text} | schema | {"description": text}
         return schema
 
     def _define(self, reference: str) -> Json:
@@ -105,9 +107,8 @@ class Converter:
                 schema[exclusive] = schema.pop(bound)
         if source.get("format") in _FORMATS:
             schema["format"] = source["format"]
-        if "pattern" in source and jsonschema_rs.is_valid(
-            {"type": "string", "format": "regex"}, source["pattern"], validate_formats=True
-        ):
+        with suppress(KeyError, ValueError):  # a pattern in another dialect is left to the API
+            jsonschema_rs.validator_for({"pattern": source["pattern"]})
             schema["pattern"] = source["pattern"]
         if "array" in kinds:
             schema["items"] = self.convert(source.get("items"), depth + 1, inside)
@@ -120,13 +121,14 @@ class Converter:
     def _fields(self, source: Json, depth: int, inside: tuple[str, ...]) -> Json:
         properties, required = {}, []
         for name, raw, needed in fields(self._document, source):
-            try:
-                if needed or depth <= self._detail.depth:
-                    properties[name] = self.convert(raw, depth, inside)
-                    required += [name] if needed else []
-            except NeedsFile:
-                if needed:
-                    raise
+            if not needed and depth > self._detail.depth:
+                self.trimmed = True
+                continue
+            with suppress(*() if needed else [NeedsFile]):
+                properties[name] = self.convert(raw, depth, inside)
+                required += [name] if needed else []
+                if not (needed or self._detail.optional_text):
+                    properties[name].pop("description", None)
         schema: Json = {"properties": properties} if source.get("properties") or properties else {}
         schema |= {"required": required} if required else {}
         if (extras := source.get("additionalProperties", not source.get("properties"))) is not False:
@@ -145,7 +147,9 @@ def types(schema: Json) -> list[Any]:
 def fields(document: Document, source: Json) -> list[tuple[str, Any, bool]]:
     """The name, schema and need of each field that a request should hold."""
     required = source["required"] if isinstance(source.get("required"), list) else []
-    listed = (source.get("properties") or {}) | {n: {} for n in required if n not in (source.get("properties") or {})}
+    listed: Json = (source.get("properties") or {}) | {
+        n: {} for n in required if n not in (source.get("properties") or {})
+    }
     kept = []
     for name, raw in listed.items():
         field = flatten(document, raw)
