@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -5,6 +6,8 @@ from hypothesis import settings
 
 from tests.harness.backend import Backend
 from tests.harness.model import Model
+
+pytest_plugins = ["tests.harness.gateway", "tests.harness.redis"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -20,3 +23,11 @@ def api():
 def model():
     with closing(Model()) as scripted:
         yield scripted
+
+
+@pytest.fixture
+def background():
+    """`background(function, ...)` calls it in a thread, and gives its future."""
+    threads = ThreadPoolExecutor(32)
+    yield threads.submit
+    threads.shutdown(wait=False)

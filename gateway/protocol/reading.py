@@ -23,3 +23,11 @@ def read_json(data: bytes | memoryview | msgspec.Raw, shape: Any, field: str | N
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         subject = f"'{field}'" if field else "The request body"
         raise ApiError(400, f"{subject} is not valid: {cause}.", param=field, code="invalid_json") from None
+
+
+def is_json(text: str) -> bool:
+    try:
+        _decoder(msgspec.Raw).decode(text)
+    except BAD_JSON:
+        return False
+    return True

@@ -1,0 +1,165 @@
+"""The path of a valid call: deduplicate, approve, limit, record the intent, send, record the outcome."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from uuid import UUID
+
+from gateway.calls.attempts import later_outcome, send_with_retries
+from gateway.calls.call import ServerCall, ValidCall
+from gateway.calls.repeats import Repeats
+from gateway.catalog.tool import Attempt, Refused, Tool
+from gateway.policy.approvals import Approval
+from gateway.policy.cache import Cache
+from gateway.policy.digest import digest
+from gateway.policy.journal import Journal
+from gateway.policy.keys import Caller
+from gateway.policy.limits import Meter, OverLimit
+from gateway.policy.policies import Policies
+from gateway.protocol.errors import ApiError
+from gateway.protocol.turns import Outcome
+from gateway.store.base import StoreError
+from gateway.telemetry import log
+from gateway.telemetry.report import Report
+
+_CUT_OFF = (
+    "The gateway was interrupted while it sent this call, so it may or may not have happened. Do not repeat it. "
+    "Check with a read if you can, and tell the user."
+)
+
+
+class CallPath:
+    """For one run."""
+
+    def __init__(self, policies: Policies, caller: Caller, meter: Meter, journal: Journal, report: Report) -> None:
+        self.stopping = False  # no new write may start
+        self._policies = policies
+        self._caller = caller
+        self._meter = meter
+        self._journal = journal
+        self._report = report
+        self._parallel = asyncio.Semaphore(caller.key.loop.max_parallel)
+
+    def validate(self, call: ServerCall, tool: Tool) -> ValidCall:
+        key = str(UUID(self._name(call)[:32], version=4)) if tool.writes else ""
+        prepared = tool.prepare(call.call.arguments, self._caller, key)
+        return ValidCall(call, tool, prepared, digest(tool.name, prepared.arguments))
+
+    async def perform(self, valid: ValidCall, repeats: Repeats, on_held: Callable[[str | None], None]) -> Outcome:
+        """Raises Refused, or what ends the run. `on_held` gets the approval's id while one is awaited, then None."""
+        tool = valid.tool
+        try:
+            repeats.check(valid)
+            if tool.writes or tool.config.approval:
+                await self._journal.claim()
+            if tool.config.approval:
+                await self._await_approval(valid, on_held)
+            async with self._parallel:
+                repeats.check(valid)
+                return await self._send(valid)
+        except (StoreError, ApiError):
+            if self._policies.needs_store:
+                raise
+            raise Refused("failed", "Not sent: the gateway cannot record this call now. Try again later.") from None
+
+    def _name(self, call: ServerCall, *more: object) -> str:
+        """The same for this call on every replica that resumes the run."""
+        return digest(self._journal.saved.id, call.step.round, call.position, *more)
+
+    async def _await_approval(self, valid: ValidCall, on_held: Callable[[str | None], None]) -> None:
+        await self._journal.save()
+        call, caller, now = valid.server_call, self._caller, time.time()
+        request = valid.prepared.preview()
+        approval = Approval(
+            id=f"apr_{self._name(call, request)}",  # so an edited tool file cannot send what was not approved
+            name=valid.tool.name,
+            arguments=call.call.arguments,
+            request=request,
+            key=caller.key.name,
+            team=caller.key.team,
+            user=caller.user,
+            deciders=valid.tool.config.approval or [],
+            request_id=self._report.request_id,
+            created_at=now,
+            expires_at=now + self._policies.config.approvals.timeout,
+        )
+
+        def on_pending(pending: Approval, is_new: bool) -> None:
+            on_held(pending.id)
+            if is_new and self._policies.webhook:
+                self._policies.webhook.announce(pending)
+
+        try:
+            decision = await self._policies.approvals.wait(approval, on_pending)
+        finally:
+            call.step.waited += time.time() - now
+        if not decision.approve:
+            why = "it was denied" if decision.by else "nobody approved it in time"
+            reason = f" The reason given: {decision.reason}" if decision.reason else ""
+            raise Refused("denied", f"Not sent: this call needs approval, and {why}. Do not try it again.{reason}")
+        on_held(None)
+
+    async def _send(self, valid: ValidCall) -> Outcome:
+        tool = valid.tool
+        fetch = partial(send_with_retries, tool, partial(self._attempt, valid))
+        if not (caching := tool.config.cache):
+            return await fetch()
+        name = digest(tool.name, valid.prepared.identity(), None if caching.shared else self._caller.id)
+        return await Cache(self._policies.store, tool.service).read(name, caching.ttl, tool.timeout, fetch)
+
+    async def _attempt(self, valid: ValidCall, timeout: float) -> Attempt:
+        tool, step, start = valid.tool, valid.server_call.step, time.perf_counter()
+        try:
+            slot = await self._meter.admit_call(tool.service, tool.name, tool.writes, timeout)
+        except OverLimit as refusal:
+            self._report.limit = refusal.limit
+            raise Refused("limited", f"Not sent: {refusal.message}") from None
+        finally:
+            step.waited += time.perf_counter() - start
+        try:
+            if tool.writes:
+                return await self._write(valid, timeout)
+            return await valid.prepared.send(timeout, step.trace_headers)
+        finally:
+            slot.release()
+
+    async def _write(self, valid: ValidCall, timeout: float) -> Attempt:
+        call, cache = valid.server_call, Cache(self._policies.store, valid.tool.service)
+        before = call.outcome
+        call.protected = True
+        try:
+            call.outcome = Outcome("unknown", _CUT_OFF, write=valid.signature)
+            try:
+                await asyncio.gather(self._journal.save(), cache.outdate())
+                if self.stopping:
+                    raise asyncio.CancelledError
+            except BaseException:
+                call.outcome = before  # known not to have been sent
+                raise
+            attempt = await valid.prepared.send(timeout, call.step.trace_headers)
+            if attempt.outcome.status != "failed":
+                attempt.outcome.write = valid.signature
+            call.outcome = later_outcome(before, attempt.outcome)
+            self._log_write(valid, attempt.outcome)
+            with suppress(StoreError):  # the journal goes on saying `unknown`, which is safe
+                await cache.outdate()
+                await self._journal.save()
+        finally:
+            call.protected = False
+        if self.stopping:
+            raise asyncio.CancelledError
+        return attempt
+
+    def _log_write(self, valid: ValidCall, outcome: Outcome) -> None:
+        key = self._caller.key
+        log.event(
+            "write",
+            request_id=self._report.request_id,
+            key=key.name,
+            team=key.team,
+            tool=valid.tool.name,
+            call_id=valid.server_call.id,
+            outcome=outcome.status,
+        )

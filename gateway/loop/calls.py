@@ -1,0 +1,199 @@
+"""The calls of one round: whose each is, and running the gateway's own side by side."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import partial
+
+from gateway.calls.attempts import later_outcome
+from gateway.calls.call import ServerCall, ValidCall
+from gateway.calls.repeats import Repeats, twin_outcome
+from gateway.catalog.search import SEARCH_TOOL
+from gateway.catalog.tool import Refused, Tool
+from gateway.loop.scene import Scene
+from gateway.protocol.reading import is_json
+from gateway.protocol.turns import Call, Json, Outcome, Round, Turn
+
+
+class RoundCalls:
+    def __init__(self, scene: Scene, number: int, earlier: Sequence[Round], calls_left: int, is_last: bool) -> None:
+        self.is_last = is_last  # the model was told not to call, and whatever it calls is dropped
+        self.outcomes: list[Outcome | None] = []
+        self._scene = scene
+        self._number = number
+        self._earlier = earlier
+        self._calls_left = calls_left
+        self._repeats = Repeats(earlier)
+        self._ids: dict[int, str] = {}
+        self._started: dict[int, ServerCall] = {}
+        self._discarded: list[ServerCall] = []
+
+    def is_clients(self, call: Call) -> bool:
+        scene = self._scene
+        if not scene.offer.grant.tools:
+            return True
+        return (call.custom or call.name in scene.request.client_tool_names) and scene.choice.allows(call.name)
+
+    def id_of(self, position: int) -> str:
+        if position not in self._ids:
+            self._ids[position] = self._scene.next_call_id()
+        return self._ids[position]
+
+    def start_early(self, position: int, call: Call) -> bool:
+        """Start a valid read while the model is still streaming. Returns whether the client is shown that."""
+        tool = self._scene.offer.grant.tools.get(call.name)
+        if not tool or tool.writes or tool.config.approval or tool.service.sequential or call.custom or self.is_last:
+            return False
+        # Calls may be interleaved, and until this one's JSON is closed more of it may come.
+        if position in self._started or position >= self._calls_left or not is_json(call.arguments):
+            return False
+        self.outcomes += [None] * (position + 1 - len(self.outcomes))
+        self._start(position, call, position)
+        return True
+
+    async def run(self, turn: Turn, *, resumed: bool = False) -> None:
+        """Give each of the gateway's calls an outcome. `resumed`: the run was interrupted in this round."""
+        if any(turn.calls[position] != started.call for position, started in self._started.items()):
+            self.discard()
+        self.outcomes += [None] * (len(turn.calls) - len(self.outcomes))
+        own = [position for position, call in enumerate(turn.calls) if not self.is_clients(call)]
+        for count, position in enumerate(own):
+            if position not in self._started:
+                self._start(position, turn.calls[position], count, resumed, whole=turn.finish == "tool_calls")
+        await self._scene.outlet.flush()
+        if tasks := [call.task for call in self._started.values() if call.task]:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                task.result()
+
+    def discard(self) -> None:
+        """Forget the reads that were started early, for a turn that has not turned out as it began."""
+        for call in self._started.values():
+            call.outcomes = list(call.outcomes)
+            self._discarded.append(call)
+            if call.task:
+                call.task.cancel()
+        if self._started:
+            self._started, self._repeats = {}, Repeats(self._earlier)
+            self.outcomes.clear()
+
+    async def stop(self, status: str) -> None:
+        """End the calls that are still going, as `status`. A write in flight is finished and recorded first."""
+        calls = [*self._started.values(), *self._discarded]
+        if tasks := [call.task for call in calls if call.task]:
+            self._scene.path.stopping = True
+            for call in calls:
+                if call.task and not call.protected:
+                    call.task.cancel()
+            await _outlast(asyncio.gather(*tasks, return_exceptions=True))
+            self._scene.path.stopping = False
+        for call in self._started.values():
+            if not call.finished:
+                self._report_end(call, call.outcome.status if call.outcome else status)
+
+    def _start(self, position: int, made: Call, count: int, resumed: bool = False, whole: bool = True) -> None:
+        scene = self._scene
+        tool = scene.offer.grant.tools.get(made.name)
+        step = scene.report.begin("call", made.name if tool else "", self._number)
+        step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
+        call = self._started[position] = ServerCall(step.call_id, made, position, self.outcomes, step)
+        scene.answer.show_progress(self._entry(call, "running"))
+        recorded = call.outcome
+        try:
+            if recorded and not (resumed and recorded.status == "unknown" and tool and tool.config.idempotent):
+                self._place_recorded(call, tool)
+                self._finish(call, recorded)
+            elif not whole:
+                self._finish(call, Outcome("invalid", "Not sent: the reply was cut short."))
+            elif tool := self._admit(made, tool, count):
+                valid = scene.path.validate(call, tool)
+                call.task = asyncio.create_task(self._perform(valid, *self._repeats.place(valid)))
+            else:
+                step.name = made.name
+                self._finish(call, scene.offer.search(made.arguments))
+        except Refused as refusal:
+            self._finish(call, refusal.outcome)
+
+    def _place_recorded(self, call: ServerCall, tool: Tool | None) -> None:
+        """A call from the journal is not sent again, and nor may its twin be, which may have no outcome yet."""
+        if tool and call.outcome and call.outcome.status != "invalid":
+            with suppress(Refused):
+                self._repeats.place(self._scene.path.validate(call, tool))
+
+    def _admit(self, call: Call, tool: Tool | None, count: int) -> Tool | None:
+        """The tool, if the model may call it now; None for the search tool."""
+        scene = self._scene
+        is_search = scene.offer.searches and call.name == SEARCH_TOOL.name
+        if not (tool or is_search or call.name in scene.request.client_tool_names or call.custom):
+            known = [*(definition.name for definition in scene.offer.definitions), *scene.request.client_tool_names]
+            near = get_close_matches(call.name[:100], known, n=1)
+            hint = f"Did you mean {near[0]}?" if near else f"The tools are: {', '.join(known)}."
+            raise Refused("invalid", f"There is no tool named {call.name[:100]!r}. {hint}")
+        if not scene.choice.allows(call.name):
+            allowed = ", ".join(sorted(scene.choice.allowed or ()))
+            advice = f"Call only: {allowed}." if allowed else "Answer without any tool."
+            raise Refused("denied", f"Not sent: {call.name} may not be called in this request. {advice}")
+        if count >= self._calls_left:
+            raise Refused("limited", "Not sent: this request has used up its tool calls. Answer with what you have.")
+        return None if is_search else tool
+
+    async def _perform(self, valid: ValidCall, twin: ServerCall | None, after: ServerCall | None) -> None:
+        call = valid.server_call
+        if before := twin or after:
+            await before.wait()
+            if not before.finished:
+                return  # the run is ending
+        try:
+            if twin and twin.outcome:
+                outcome = twin_outcome(valid.tool, twin.outcome)
+            else:
+                outcome = await self._scene.path.perform(valid, self._repeats, partial(self._show_held, call))
+        except Refused as refusal:
+            outcome = refusal.outcome
+        self._finish(call, outcome)
+        self._scene.outlet.flush_soon()
+
+    def _show_held(self, call: ServerCall, approval_id: str | None) -> None:
+        entry = self._entry(call, "awaiting_approval" if approval_id else "running")
+        self._scene.answer.show_progress(entry | {"approval_id": approval_id} if approval_id else entry)
+        self._scene.outlet.flush_soon()
+
+    def _finish(self, call: ServerCall, outcome: Outcome) -> None:
+        call.outcome = outcome = later_outcome(call.outcome, outcome)
+        outcome.duration_ms = outcome.duration_ms or round(1000 * (self._scene.report.elapsed() - call.step.start))
+        self._repeats.note(call.call.name, outcome)
+        if outcome.found:
+            self._scene.offer.add(outcome.found)
+        self._report_end(call, outcome.status)
+
+    def _report_end(self, call: ServerCall, status: str) -> None:
+        scene, step, outcome = self._scene, call.step, call.outcome
+        call.finished, step.end, step.status = True, scene.report.elapsed(), status
+        entry = self._entry(call, status)
+        entry["duration_ms"] = outcome.duration_ms if outcome else round(1000 * (step.end - step.start))
+        if outcome and scene.caller.key.config.show_results:
+            entry["result"] = outcome.text
+        if scene.records_content:
+            step.arguments, step.result = call.call.arguments, outcome.text if outcome else None
+        scene.answer.show_progress(entry)
+
+    def _entry(self, call: ServerCall, status: str) -> Json:
+        made = call.call
+        return {
+            "id": call.id,
+            "name": made.name,
+            "arguments": made.arguments,
+            "round": self._number,
+            "status": status,
+            "duration_ms": None,
+        }
+
+
+async def _outlast(work: asyncio.Future[list[BaseException | None]]) -> None:
+    """Wait for the work even through a cancellation, which is then passed on."""
+    try:
+        await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await work
+        raise

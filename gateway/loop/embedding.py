@@ -1,0 +1,38 @@
+"""An embeddings request: one round, passed through."""
+
+from gateway.loop.job import Job
+from gateway.loop.scene import Outlet
+from gateway.loop.spending import charge
+from gateway.policy.keys import Caller
+from gateway.policy.limits import Estimate, Meter, estimate_tokens
+from gateway.protocol.answer import Body
+from gateway.protocol.request import ModelRequest
+from gateway.telemetry.report import Report
+from gateway.upstreams.router import Route
+
+
+class Embedding(Job):
+    def __init__(
+        self,
+        request: ModelRequest,
+        caller: Caller,
+        route: Route,
+        meter: Meter,
+        body: Body,
+        outlet: Outlet,
+        report: Report,
+    ) -> None:
+        super().__init__(caller, meter, outlet, report)
+        self._request = request
+        self._route = route
+        self._body = body
+
+    async def _work(self) -> None:
+        tokens = estimate_tokens(self._request.body)
+        await self._meter.admit(Estimate(tokens, 0), self._route.targets)
+        self._body.headers.update(self._meter.headers)
+        step = self._report.begin("round", "", 1)
+        step.status = "error"
+        target, self._body.body, usage = await self._route.embed(self._request.fields, step.trace_headers)
+        step.end, step.status = self._report.elapsed(), "stop"
+        charge(self._meter, step, target, usage or {"prompt_tokens": tokens})

@@ -1,0 +1,107 @@
+"""Which server tools a run may call, and which of them the model is shown."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import translate
+from functools import lru_cache
+
+import msgspec
+
+from gateway.catalog.catalog import Catalog
+from gateway.catalog.search import FIRST_OFFER, SEARCH_RESULTS, SEARCH_TOOL, ToolIndex
+from gateway.catalog.tool import Tool
+from gateway.policy.keys import Key
+from gateway.protocol.prompt import ToolDefinition
+from gateway.protocol.reading import BAD_JSON
+from gateway.protocol.request import ChatRequest, text_of
+from gateway.protocol.turns import Outcome
+
+PROVIDER_TOOL_LIMIT = 128
+_RECENT_TEXT = 1000
+
+
+class Grant:
+    """A set of tools, with all that requests need of it worked out once."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        offered = [(tool, tool.definition) for tool in tools]
+        self.tools = {tool.name: tool for tool, definition in offered if definition}
+        self.definitions = {definition.name: definition for _, definition in offered if definition}
+        self.caller_headers = sorted({header for tool in self.tools.values() for header in tool.caller_headers})
+        self.needs_journal = any(tool.writes or tool.config.approval for tool in self.tools.values())
+        self._indexing: asyncio.Task[ToolIndex] | None = None
+        self._index: ToolIndex | None = None
+
+    async def index(self) -> ToolIndex:
+        if self._index is None:
+            definitions = list(self.definitions.values())
+            self._indexing = self._indexing or asyncio.create_task(asyncio.to_thread(ToolIndex, definitions))
+            self._index = await asyncio.shield(self._indexing)
+        return self._index
+
+
+class Grants:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._select = lru_cache(maxsize=1024)(self._selection)
+        self._shared = lru_cache(maxsize=64)(
+            lambda _version, tools: Grant(tools)
+        )  # many keys and requests come to the same tools
+
+    def of(self, key: Key, wanted: Sequence[str] = ("*",), hidden: Iterable[str] = ()) -> Grant:
+        hidden = frozenset(name for name in hidden if name in self._catalog.tools)
+        return self._select(self._catalog.version, key.tools, tuple(wanted), hidden)
+
+    def _selection(
+        self, version: int, granted: tuple[str, ...], wanted: tuple[str, ...], hidden: frozenset[str]
+    ) -> Grant:
+        is_granted, is_wanted = _any_of(granted).match, _any_of(wanted).match
+        tools = self._catalog.tools.items()
+        return self._shared(
+            version, tuple(t for name, t in tools if is_granted(name) and is_wanted(name) and name not in hidden)
+        )
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+
+
+class _Query(msgspec.Struct):
+    query: str
+
+
+class Offer:
+    """Past `max_tools`, the best matches for the conversation and a search tool. All of the grant can be called."""
+
+    def __init__(self, grant: Grant, request: ChatRequest, max_tools: int) -> None:
+        self.grant = grant
+        self._request = request
+        self._room = max(1, PROVIDER_TOOL_LIMIT - len(request.client_tools))
+        self._first_offer = min(FIRST_OFFER, max_tools - 1)
+        self._index: ToolIndex | None = None
+        self.searches = len(grant.tools) > min(max_tools, self._room)
+        self.definitions: list[ToolDefinition] = [] if self.searches else list(grant.definitions.values())
+
+    async def choose(self, named: Iterable[str]) -> None:
+        """Make the first offer of a large grant. `named` are the tools that the request insists on."""
+        self._index = await self.grant.index()
+        recent = [text_of(message) for message in self._request.history[-4:] if message["role"] == "user"]
+        self.add([*self._index.search(" ".join(recent)[-_RECENT_TEXT:], self._first_offer), *named])
+
+    def add(self, names: Sequence[str]) -> None:
+        """New tools go last, which keeps the start of the prompt the same, and push out the oldest if need be."""
+        shown = {definition.name: definition for definition in self.definitions[1:]}
+        shown |= {name: self.grant.definitions[name] for name in names if name in self.grant.definitions}
+        shown.pop(SEARCH_TOOL.name, None)
+        self.definitions = [SEARCH_TOOL, *list(shown.values())[max(0, len(shown) + 1 - self._room) :]]
+
+    def search(self, arguments: str) -> Outcome:
+        try:
+            query = msgspec.json.decode(arguments, type=_Query).query
+        except BAD_JSON:
+            return Outcome("invalid", 'The arguments must be a JSON object such as {"query": "refund an order"}.')
+        found = self._index.search(query[:_RECENT_TEXT], SEARCH_RESULTS) if self._index else []
+        if not found:
+            return Outcome("ok", "No tool matches. Try other words, or tell the user that this cannot be done.")
+        return Outcome("ok", f"These tools can now be called: {', '.join(found)}.", found=found)

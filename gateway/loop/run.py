@@ -1,0 +1,229 @@
+"""The loop: ask the model, run its calls, and ask again until it answers.
+
+A resumed or replayed run goes through the same loop, taking from the journal the rounds that it already has.
+"""
+
+from dataclasses import dataclass
+
+from gateway.calls.path import CallPath
+from gateway.loop.calls import RoundCalls
+from gateway.loop.choice import ToolChoice
+from gateway.loop.job import CLIENT_LEFT, Job, as_api_error
+from gateway.loop.listener import TurnListener
+from gateway.loop.offer import Grant, Offer
+from gateway.loop.scene import Outlet, Scene
+from gateway.loop.spending import Spending
+from gateway.policy.conversation import TOKEN_LENGTH
+from gateway.policy.journal import Journal, Superseded
+from gateway.policy.keys import Caller
+from gateway.policy.memory import Memory
+from gateway.policy.policies import Policies
+from gateway.protocol.answer import Answer
+from gateway.protocol.errors import ApiError
+from gateway.protocol.prompt import Prompt
+from gateway.protocol.request import ChatRequest, text_of
+from gateway.protocol.turns import Call, Round, Turn
+from gateway.store.base import StoreError
+from gateway.telemetry.report import Report
+from gateway.upstreams.router import Route
+
+_REPLAYED = "idempotent-replayed"
+
+
+@dataclass(slots=True)
+class Order:
+    """A request that has passed the door."""
+
+    request: ChatRequest
+    caller: Caller
+    route: Route
+    grant: Grant
+    relays: bool
+    remembers: bool
+    idempotency_key: str | None
+    sdk_retry: bool
+
+
+class Run(Job):
+    def __init__(self, order: Order, policies: Policies, answer: Answer, outlet: Outlet, report: Report) -> None:
+        request, caller, has_tools = order.request, order.caller, bool(order.grant.tools)
+        super().__init__(caller, policies.limits.meter(caller), outlet, report)
+        self._order = order
+        self._policies = policies
+        self._answer = answer
+        sdk_retry = order.sdk_retry and order.grant.needs_journal
+        self._journal = Journal(policies.store, caller, request, answer.envelope, order.idempotency_key, sdk_retry)
+        self._memory = Memory(policies.store, caller, request, policies.config.memory.ttl)
+        offer = Offer(order.grant, request, caller.key.loop.max_tools)
+        self._spending = Spending(self._meter, request, offer)
+        self._scene = Scene(
+            request,
+            caller,
+            offer,
+            ToolChoice.read(request.tool_choice) if has_tools else ToolChoice(request.tool_choice),
+            CallPath(policies, caller, self._meter, self._journal, report),
+            answer,
+            outlet,
+            report,
+            order.relays,
+            policies.config.record_content,
+            self._journal.saved.id,
+        )
+        self._reserved = False
+        self._returned: list[Call] = []
+        answer.holds_text = has_tools and request.wants_json
+
+    def client_left(self) -> None:
+        self._journal.client_left()
+        super().client_left()
+
+    async def _work(self) -> None:
+        scene, order = self._scene, self._order
+        for name in scene.choice.named:
+            if name and name not in order.grant.tools and name not in order.request.client_tool_names:
+                raise ApiError(400, f"'tool_choice' names {name!r}, which is not on offer.", param="tool_choice")
+        if scene.offer.searches:
+            await scene.offer.choose(scene.choice.named)
+        # A request that may be a replay reserves its tokens only once it turns out to need the model.
+        self._reserved = not order.idempotency_key
+        estimate = self._spending.estimate(()) if self._reserved else None
+        await self._meter.admit(estimate, order.route.targets if self._reserved else ())
+        self._answer.headers.update(self._meter.headers)
+        await self._memory.recall(look_up=order.remembers, needs_store=self._policies.needs_store)
+        try:
+            await self._open_journal()
+            await self._play()
+        except Superseded:
+            await self._follow()
+
+    async def _open_journal(self) -> None:
+        try:
+            await self._journal.open()
+        except StoreError:  # going on is safe, since the first write asks again
+            if self._order.idempotency_key and self._policies.needs_store:
+                raise
+
+    async def _follow(self) -> None:
+        headers = self._answer.headers
+        while True:
+            headers[_REPLAYED] = "true"
+            await self._journal.follow(self._outlet.expect_silence)
+            if self._journal.followed:
+                self._report.outcome = "replayed"
+            else:
+                del headers[_REPLAYED]
+            if not self._scene.calls_named:
+                self._scene.token = self._journal.saved.id
+            self._answer.restart()
+            try:
+                return await self._play()
+            except Superseded:
+                continue
+
+    async def _play(self) -> None:
+        rounds, caps = self._journal.saved.rounds, self._caller.key.loop
+        calls_left, number = caps.max_calls, 0
+        while True:
+            number += 1
+            is_last = bool(self._order.grant.tools) and (number >= caps.max_rounds or calls_left <= 0)
+            calls = RoundCalls(self._scene, number, self._memory.pending + rounds[: number - 1], calls_left, is_last)
+            try:
+                round = await self._play_round(calls, rounds, number)
+            except BaseException as error:
+                await calls.stop("duplicate" if isinstance(error, Superseded) else "failed")
+                raise
+            turn = round.turn
+            returned = [call for call, outcome in zip(turn.calls, round.outcomes, strict=False) if not outcome]
+            if returned or turn.finish != "tool_calls":
+                self._returned = returned
+                return
+            calls_left -= len(turn.calls)
+
+    async def _play_round(self, calls: RoundCalls, rounds: list[Round], number: int) -> Round:
+        listener, resumed = TurnListener(self._scene, calls), number == len(rounds)
+        if number <= len(rounds):
+            round = rounds[number - 1]
+            calls.outcomes = round.outcomes
+        else:
+            round = Round(self._fitted(await self._ask(listener, rounds, calls.is_last), calls), calls.outcomes)
+            rounds.append(round)
+        listener.catch_up(round.turn)
+        self._answer.end_round(round.turn)
+        if round.turn.calls:
+            await calls.run(round.turn, resumed=resumed and not self._journal.saved.done)
+        return round
+
+    def _fitted(self, turn: Turn, calls: RoundCalls) -> Turn:
+        """The turn without the calls that will neither be run nor returned."""
+        if calls.is_last and turn.calls:
+            turn.calls, turn.finish = [], "length"
+        elif self._order.request.v1:
+            surplus = [call for call in turn.calls if calls.is_clients(call)][1:]
+            if surplus:
+                calls.discard()
+                turn.calls = [call for call in turn.calls if call not in surplus]
+        return turn
+
+    async def _ask(self, listener: TurnListener, rounds: list[Round], is_last: bool) -> Turn:
+        scene, route, request = self._scene, self._order.route, self._order.request
+        if not self._reserved and (estimate := self._spending.estimate(rounds)):
+            await self._meter.reserve(estimate, route.targets)
+            self._answer.headers.update(self._meter.headers)
+        self._reserved = False
+        step = self._report.begin("round", "", len(rounds) + 1)
+        choice = "none" if is_last else scene.choice.later if rounds else scene.choice.first
+        turn, target = None, route.targets[0]  # a round that is cut off may be billed even before it is accepted
+        try:
+            while turn is None:
+                history = self._memory.history + rounds
+                tools, headers = scene.offer.definitions, step.trace_headers
+                prompt = Prompt(request.stream, request.fields, history, tools, request.client_tools, choice, headers)
+                try:
+                    turn = await route.ask(prompt, self._answer.envelope, listener)
+                except ApiError as error:
+                    if listener.shown or not (_may_be_too_long(error) and self._memory.shed()):
+                        step.status, target = "error", ""
+                        raise
+            step.status = turn.finish
+            return turn
+        finally:
+            step.end = self._report.elapsed()
+            if target := turn.target if turn else listener.target or target:
+                self._spending.settle(step, target, rounds, turn, listener.characters)
+
+    async def _conclude(self, error: ApiError | None) -> ApiError | None:
+        if error is None:
+            try:
+                await self._finish()
+                return None
+            except Exception as failure:
+                error = as_api_error(failure)
+        await self._journal.suspend(failed=error.status != CLIENT_LEFT)
+        if error.status == CLIENT_LEFT or not self._journal.wrote:
+            return error
+        message = (
+            f"{error.message} A write was made, or may have been, before this. Sending the request again resumes it."
+        )
+        after_write = ApiError(424, message, code=424, headers={"x-should-retry": "false"})
+        after_write.__cause__ = error
+        return after_write
+
+    async def _finish(self) -> None:
+        scene, answer, rounds = self._scene, self._answer, self._journal.saved.rounds
+        turn = rounds[-1].turn
+        await self._journal.finish()
+        hides_something = len(rounds) > 1 or any(rounds[-1].outcomes) or (self._returned and turn.echo)
+        if self._order.remembers and hides_something:
+            token = scene.token[:TOKEN_LENGTH] if scene.relays and scene.calls_named else ""
+            await self._memory.keep(rounds, answer.text, self._returned, token)
+        answer.finish(turn, self._returned)
+        if scene.records_content:
+            self._report.prompt, self._report.answer = text_of(scene.request.history[-1]), answer.text
+
+    async def _close(self, *, delivered: bool) -> None:
+        await self._journal.close(delivered=delivered)
+
+
+def _may_be_too_long(error: ApiError) -> bool:
+    """Providers word an overfull context in many ways, but refuse it with few statuses."""
+    return error.status in (400, 413, 422) or "context" in error.message.lower() or "too large" in error.message

@@ -1,0 +1,25 @@
+"""The version that journals, approvals, cache entries and memory carry."""
+
+from typing import TypeVar
+
+import msgspec
+
+from gateway.store.base import StoreError
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+_version = msgspec.json.Decoder(_Versioned)
+
+
+def read_stored(value: bytes, shape: type[T]) -> T:
+    """Guessing at what a later release stored could repeat a write, so it counts as the store being away."""
+    if (found := _version.decode(value).format) > FORMAT:
+        raise StoreError(f"a newer release stored this in format {found}; this one reads up to {FORMAT}")
+    return msgspec.json.decode(value, type=shape)

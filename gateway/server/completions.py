@@ -1,0 +1,97 @@
+"""Chat completions and embeddings: from a connection to a job."""
+
+import re
+
+from starlette.types import Receive, Scope, Send
+
+from gateway.loop.embedding import Embedding
+from gateway.loop.job import CLIENT_LEFT, Job, as_api_error, note_ending
+from gateway.loop.run import Run
+from gateway.policy.keys import Caller, Key
+from gateway.protocol.answer import Body, PlainAnswer, StreamedAnswer
+from gateway.protocol.errors import ApiError
+from gateway.protocol.request import ChatRequest, ModelRequest
+from gateway.server.access import Headers, authenticate
+from gateway.server.gateway import Gateway
+from gateway.server.order import read_order, route_for
+from gateway.server.outlet import PlainOutlet, StreamOutlet, send_error
+from gateway.telemetry.report import Report
+
+PATHS = re.compile(
+    r"(?:/v1|/openai/v1|/openai/deployments/(?P<deployment>.+)|/openai)?/(?P<operation>chat/completions|embeddings)/?"
+)
+
+
+class Exchange:
+    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
+        self._gateway = gateway
+        self._snapshot = gateway.snapshot
+        self._connection = scope, receive, send
+        self._headers = headers
+
+    async def serve(self, request_id: str, path: re.Match[str]) -> None:
+        gateway, snapshot = self._gateway, self._snapshot
+        report = gateway.telemetry.begin(request_id, self._headers)
+        report.operation = "embeddings" if path["operation"] == "embeddings" else "chat"
+        snapshot.users += 1
+
+        def on_end() -> None:
+            snapshot.users -= 1
+            gateway.record(report)
+
+        try:
+            key = authenticate(snapshot.keys, self._headers)
+            report.key, report.team = key.name, key.team
+            make_job = self._chat if report.operation == "chat" else self._embedding
+            job, outlet = make_job(key, await self._read_body(), path["deployment"], report)
+        except Exception as failure:
+            error = as_api_error(failure)
+            note_ending(report, error)
+            on_end()
+            await send_error(self._connection[2], error, {"x-request-id": request_id})
+            return
+        gateway.runs.start(job, on_end)
+        gateway.telemetry.open_runs = len(gateway.runs)
+        await outlet.attend(job.client_left)
+
+    async def _read_body(self) -> bytes:
+        runs, config = self._gateway.runs, self._snapshot.settings.config
+        runs.check_room(config.max_runs)
+        runs.reading += 1
+        try:
+            return await read_body(self._connection[1], self._headers, config.max_body)
+        finally:
+            runs.reading -= 1
+
+    def _chat(self, key: Key, body: bytes, deployment: str | None, report: Report) -> tuple[Job, PlainOutlet]:
+        request = ChatRequest(body, deployment)
+        report.model, report.stream = request.model, request.stream
+        order = read_order(self._snapshot, key, request, self._headers)
+        answer = StreamedAnswer(request) if request.stream else PlainAnswer(request)
+        answer.headers["x-request-id"] = report.request_id
+        if isinstance(answer, StreamedAnswer):
+            outlet: PlainOutlet = StreamOutlet(answer, *self._connection)
+        else:
+            outlet = PlainOutlet(answer, *self._connection)
+        return Run(order, self._snapshot.policies, answer, outlet, report), outlet
+
+    def _embedding(self, key: Key, body: bytes, deployment: str | None, report: Report) -> tuple[Job, PlainOutlet]:
+        request, answer = ModelRequest(body, deployment), Body()
+        report.model = request.model
+        caller, route = Caller(key, request.user), route_for(self._snapshot, key, request.model)
+        answer.headers["x-request-id"] = report.request_id
+        outlet = PlainOutlet(answer, *self._connection)
+        return Embedding(request, caller, route, self._snapshot.limits.meter(caller), answer, outlet, report), outlet
+
+
+async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
+    pieces, size = [], 0
+    while max(size, int(headers.get(b"content-length", 0))) <= limit:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ApiError(CLIENT_LEFT, "The client left.", code="client_left")
+        pieces.append(message["body"])
+        size += len(message["body"])
+        if size <= limit and not message.get("more_body"):
+            return b"".join(pieces)
+    raise ApiError(413, f"The request body is over the limit of {limit} bytes (max_body).", code="request_too_large")

@@ -1,0 +1,74 @@
+"""All that is built from one reading of the config. A run keeps the snapshot that it started with."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from gateway.catalog.catalog import Catalog
+from gateway.config.load import load
+from gateway.config.settings import ConfigError, Problem, Settings
+from gateway.loop.offer import Grants
+from gateway.policy.policies import Policies
+from gateway.store.base import Store
+from gateway.store.open import open_store
+from gateway.transport.pool import Pool
+from gateway.upstreams.router import Router
+
+
+class Reading:
+    """The config and tool files, compiled. Raises ConfigError with the problems of every stage at once."""
+
+    def __init__(self, path: Path, pool: Pool, *, offline: bool = False, public: bool = False) -> None:
+        try:
+            self.settings = settings = load(path, offline=offline)
+        except ConfigError as error:
+            partial = error.partial
+            more = _problems_of(lambda: Catalog(partial, pool)) if partial else []
+            raise ConfigError(error.problems + more, partial) from None
+        problems = _problems_of(lambda: self._compile_tools(pool)) + _problems_of(lambda: self._compile_routes(pool))
+        try:
+            open_store(settings.config.store)
+        except ValueError as error:
+            problems.append(settings.problem(None, ("store",), str(error)))
+        if public:
+            problems += [settings.problem(None, (field,), why) for field, why in _unfit_for_network(settings)]
+        if problems:
+            raise ConfigError(problems, settings)
+
+    def _compile_tools(self, pool: Pool) -> None:
+        self.catalog = Catalog(self.settings, pool)
+
+    def _compile_routes(self, pool: Pool) -> None:
+        self.router = Router(self.settings, pool)
+
+
+class Snapshot:
+    def __init__(self, reading: Reading, store: Store, pool: Pool) -> None:
+        self.settings = reading.settings
+        self.catalog = reading.catalog
+        self.router = reading.router
+        self.grants = Grants(reading.catalog)
+        self.policies = Policies(reading.settings, store, pool)
+        self.keys = self.policies.keys
+        self.limits = self.policies.limits
+        self.users = 0  # requests under way
+
+
+def check(path: Path, offline: bool = True, *, public: bool = False) -> Settings:
+    return Reading(path, Pool(), offline=offline, public=public).settings
+
+
+def _problems_of(build: Callable[[], object]) -> list[Problem]:
+    try:
+        build()
+    except ConfigError as error:
+        return error.problems
+    return []
+
+
+def _unfit_for_network(settings: Settings) -> list[tuple[str, str]]:
+    reasons = {"keys": "or anyone could use its tools", "store": "or each replica would keep limits of its own"}
+    return [
+        (field, f"a gateway on any --host but loopback needs `{field}`, {reason}")
+        for field, reason in reasons.items()
+        if not getattr(settings.config, field)
+    ]

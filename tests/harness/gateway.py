@@ -1,0 +1,183 @@
+"""Real gateways on loopback: in a thread, which is quick, or as processes, which can be signalled."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import httpx
+import openai
+import pytest
+import uvicorn
+
+from gateway.server.app import create_app
+from tests.harness.backend import eventually
+
+QUESTION = [{"role": "user", "content": "Where is my order?"}]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def tool(request, properties=None, /, **fields):
+    """A tool whose arguments, given as name: type, are all required."""
+    properties = {name: {"type": kind} for name, kind in (properties or {}).items()}
+    parameters = {"type": "object", "properties": properties, "required": list(properties)}
+    return {"description": f"Use it to {request}.", "request": request, "parameters": parameters, **fields}
+
+
+def service(api, tools, name="shop", **fields):
+    return {"service": name, "base_url": api.url, "tools": tools, **fields}
+
+
+class Running:
+    def __init__(self, config_path, port):
+        self.config_path = config_path
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
+        self._clients = {}
+
+    def client(self, key="unused", **options):
+        """The OpenAI SDK, with no retries unless they are asked for."""
+        if key not in self._clients:
+            http = openai.DefaultHttpxClient(verify=False, trust_env=False)  # loading certificates is slow
+            self._clients[key] = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, http_client=http)
+        return self._clients[key].with_options(**options)
+
+    def ask(self, key="unused", **fields):
+        """A completion, or with stream=True the list of its chunks."""
+        answer = self.client(key).chat.completions.create(**{"model": "m", "messages": QUESTION, **fields})
+        return list(answer) if fields.get("stream") else answer
+
+    def stop(self):
+        self.http.close()
+        for client in self._clients.values():
+            client.close()
+
+
+class InThread(Running):
+    def __init__(self, config_path):
+        self.app = create_app(config_path)
+        self.gateway = self.app.gateway
+        listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        super().__init__(config_path, listener.getsockname()[1])
+        config = uvicorn.Config(self.app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=0.2)
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+        eventually(lambda: self._server.started)
+
+    def stop(self):
+        super().stop()
+        self._server.should_exit = True
+        self._thread.join(30)
+        assert not self._thread.is_alive(), "the gateway did not stop"
+
+
+class InProcess(Running):
+    def __init__(self, config_path, workers=1, env=None, port=None):
+        super().__init__(config_path, port or free_port())
+        self.log_path = config_path.with_name(f"gateway-{self.port}.log")
+        command = [
+            sys.executable,
+            "-m",
+            "gateway",
+            "serve",
+            "-c",
+            config_path,
+            "--port",
+            self.port,
+            "--workers",
+            workers,
+        ]
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                map(str, command), stdout=log, stderr=log, env=os.environ | (env or {}), cwd=config_path.parent
+            )
+        eventually(self._is_up, timeout=90)
+
+    def _is_up(self):
+        assert self.process.poll() is None, self.log_path.read_text()
+        try:
+            return self.http.get("/readyz").is_success
+        except httpx.TransportError:
+            return False
+
+    def log(self, event=None):
+        lines = [json.loads(line) for line in self.log_path.read_text().splitlines() if line.startswith("{")]
+        return [line for line in lines if event in (None, line.get("event"))]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        super().stop()
+        self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(signal.SIGINT)
+        try:
+            self.process.wait(20)
+        finally:
+            self.kill()
+
+
+def write_config(folder, config, services):
+    """JSON is YAML too."""
+    (folder / "tools").mkdir(parents=True, exist_ok=True)
+    for described in services:
+        (folder / "tools" / f"{described['service']}.yaml").write_text(json.dumps(described))
+    path = folder / "gateway.yaml"
+    path.write_text(json.dumps({"tools": ["tools"], **config}))
+    return path
+
+
+@pytest.fixture
+def serve(model, api, tmp_path, caplog):
+    """`serve(*services, **config)` starts a gateway in front of `model`; call it again for another replica.
+
+    With `process=True` (and maybe `workers`, `env`, `port`) it is a process.
+    """
+    started = []
+
+    def start(*services, process=False, **config):
+        options = {name: config.pop(name) for name in ("workers", "env", "port") if name in config}
+        defaults = {"upstreams": {"up": {"base_url": model.base_url}}, "store": f"sqlite:///{tmp_path}/state.db"}
+        path = write_config(tmp_path / f"gateway{len(started)}", defaults | config, services)
+        started.append(InProcess(path, **options) if process else InThread(path))
+        return started[-1]
+
+    yield start
+    for gateway in started:
+        gateway.stop()
+    assert not [record for record in caplog.get_records("call") if record.exc_info], "the gateway logged a crash"
+
+
+def fold(chunks):
+    """What a stream comes to, checking on the way what holds for every stream."""
+    chunks = [chunk.to_dict() for chunk in chunks]
+    choices = [choice for chunk in chunks for choice in chunk["choices"]]
+    deltas = [choice["delta"] for choice in choices]
+    assert len({chunk["id"] for chunk in chunks}) == 1
+    assert [delta["role"] for delta in deltas if delta.get("role")] == ["assistant"]
+    (finish,) = [choice["finish_reason"] for choice in choices if choice.get("finish_reason")]
+    calls = []
+    for fragment in (fragment for delta in deltas for fragment in delta.get("tool_calls") or ()):
+        if fragment["index"] == len(calls):
+            calls.append({"id": fragment["id"], "name": fragment["function"]["name"], "arguments": ""})
+        calls[fragment["index"]]["arguments"] += fragment["function"].get("arguments", "")
+    progress = [entry for chunk in chunks for entry in chunk.get("server_tool_calls", ())]
+    return {
+        "text": "".join(delta.get("content") or "" for delta in deltas),
+        "finish": finish,
+        "calls": calls,
+        "progress": progress,
+        "ran": list({entry["id"]: entry for entry in progress}.values()),
+        "usage": next((chunk["usage"] for chunk in chunks if chunk.get("usage")), None),
+    }
