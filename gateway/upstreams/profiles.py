@@ -25,13 +25,14 @@ class Profile:
     refused_in_messages: tuple[str, ...] = ()  # fields that other upstreams put on messages and calls
     no_text: str | None = None  # the content of an assistant message that only calls
     images_in_results: bool = False  # else a tool's images follow in a user message
-    # Placeholders for what it demands back on a message with calls, and on its first call, if it did not write them.
+    # What it demands back on each assistant message, and on the first call of one, even if it did not write them.
     message_placeholders: Json = field(default_factory=dict)
     call_placeholders: Json = field(default_factory=dict)
 
 
 _EVERY_CHOICE = ("none", "function", "allowed_tools")
 _MAX_TOKENS = {"max_completion_tokens": "max_tokens"}
+_SOME_REASONING = {"reasoning_content": " "}  # some models take an empty one for a missing one
 _FOREIGN_REASONING = ("reasoning_content", "reasoning_details", "extra_content")
 
 PROFILES = {
@@ -46,20 +47,20 @@ PROFILES = {
     "anthropic": Profile(hosts=("api.anthropic.com",), api="anthropic", call_ids="[A-Za-z0-9_-]+"),
     "gemini": Profile(
         hosts=("generativelanguage.googleapis.com", "*aiplatform.googleapis.com"),
-        renamed_fields={"safety_identifier": None},
+        renamed_fields={"safety_identifier": None, "store": None},
         call_placeholders={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
     ),
     "deepseek": Profile(
         hosts=("api.deepseek.com",),
         renamed_fields=_MAX_TOKENS,
         developer_role=False,
-        message_placeholders={"reasoning_content": ""},
+        message_placeholders=_SOME_REASONING,
     ),
-    "qwen": Profile(hosts=("dashscope*.aliyuncs.com", "*.maas.aliyuncs.com"), developer_role=False, no_text=""),
+    "qwen": Profile(hosts=("*dashscope*.aliyuncs.com", "*.maas.aliyuncs.com"), developer_role=False, no_text=""),
     "kimi": Profile(
         hosts=("api.moonshot.ai", "api.moonshot.cn", "api.kimi.com"),
         developer_role=False,
-        message_placeholders={"reasoning_content": " "},  # an empty one counts as missing
+        message_placeholders=_SOME_REASONING,
     ),
     "mistral": Profile(
         hosts=("*.mistral.ai",),

@@ -75,7 +75,7 @@ async def _retried(
         except ApiError as error:
             if not _may_pass(error):
                 raise
-            asked_to_wait = int(error.headers.get("retry-after-ms", 0)) / 1000
+            asked_to_wait = float(error.headers.get("retry-after-ms", 0)) / 1000
             hopeless = error.code == MISCONFIGURED or asked_to_wait > _LONGEST_WAIT
             if made == attempts or hopeless or (listener and listener.shown):
                 if error.code not in _MODEL_SLIPS:

@@ -29,7 +29,7 @@ _LISTING_TIMEOUT = 3
 class Router:
     def __init__(self, settings: Settings, pool: Pool) -> None:
         if problems := _problems(settings):
-            raise ConfigError(problems)
+            raise ConfigError(problems, settings)
         config = settings.config
         self._upstreams = {
             name: Upstream(name, each, pool, settings.redactor) for name, each in config.upstreams.items()
@@ -110,10 +110,4 @@ def _problems(settings: Settings) -> list[Problem]:
             )
             message = f"{upstream.profile!r} is not a profile. Use one of {', '.join(PROFILES)}.{near}"
             problems.append(settings.problem(None, ("upstreams", name, "profile"), message))
-    for model, targets in settings.config.models.items():
-        if not targets or any(target.partition("/")[0] not in settings.config.upstreams for target in targets):
-            message = (
-                f"Each target is upstream/model, where the upstream is one of {', '.join(settings.config.upstreams)}."
-            )
-            problems.append(settings.problem(None, ("models", model), message))
     return problems

@@ -1,8 +1,7 @@
 """One configured upstream: its address and credentials, and the one place where its failures become ApiErrors."""
 
-import time
+import math
 from collections.abc import Awaitable, Callable, Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import TypeVar
 
 import httpx
@@ -14,6 +13,7 @@ from gateway.protocol.reading import BAD_JSON
 from gateway.protocol.sse import EventTooLarge
 from gateway.transport.connection import Connection, Reply, TooLarge
 from gateway.transport.pool import Lost, NotSent, Pool
+from gateway.transport.retry_after import retry_after
 from gateway.upstreams.adapter import Adapter
 from gateway.upstreams.chat.adapter import ChatAdapter
 from gateway.upstreams.exchange import Incoming
@@ -52,8 +52,8 @@ class Upstream:
         self._headers = {"content-type": "application/json"} | {
             header.lower(): value for header, value in (self.adapter.headers(config.api_key) | config.headers).items()
         }
-        self._base, _, query = str(httpx.URL(config.base_url).copy_merge_params(config.query)).partition("?")
-        self._base, self._query = self._base.rstrip("/"), f"?{query}" if query else ""
+        self._base = str(httpx.URL(config.base_url)).rstrip("/")
+        self._query = f"?{httpx.QueryParams(config.query)}" if config.query else ""
 
     async def exchange(
         self, path: str, body: bytes, headers: Mapping[str, str], read: Callable[[Incoming], Awaitable[T]]
@@ -96,8 +96,8 @@ class Upstream:
         except Lost:
             body = b""
         failure = refusal(reply.status, body)
-        if (wait := _retry_after(reply.headers)) is not None:
-            failure.headers = {"retry-after": str(-(-wait // 1000)), "retry-after-ms": str(wait)}
+        if (wait := retry_after(reply.headers)) is not None:
+            failure.headers = {"retry-after": str(math.ceil(wait)), "retry-after-ms": f"{wait * 1000:.0f}"}
         if self.api == "chat" and "/v1/responses" in failure.message:
             failure.message += f" (In the gateway's config, set `api: responses` on the upstream '{self.name}'.)"
         return failure
@@ -112,15 +112,3 @@ class Upstream:
             kind=mask(error.kind),
             headers=error.headers,
         )
-
-
-def _retry_after(headers: Mapping[str, str]) -> int | None:
-    """In milliseconds."""
-    try:
-        if "retry-after-ms" in headers:
-            return max(0, round(float(headers["retry-after-ms"])))
-        value = headers.get("retry-after", "")
-        date = parsedate_tz(value)
-        return max(0, round(1000 * (mktime_tz(date) - time.time() if date else float(value))))
-    except (ValueError, OverflowError):
-        return None

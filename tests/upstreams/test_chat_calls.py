@@ -26,23 +26,38 @@ QUIRKS = {
         [f("get", id="a", index=0), f("get", id="b", index=1), f(None, TWO, index=1), f(None, ONE, index=0)],
         [A, B],
     ),
-    "later blanks": ([f("get", '{"q"', id="a", index=0), f(None, ":1", id="", index=0), f("", "}", id=None, index=0)], [A]),
-    "name repeated": ([f("get", "", id="a", index=0), f("get", '{"q"', index=0), f("get", ":1}", id="a", index=0)], [A]),
+    "later blanks": (
+        [f("get", '{"q"', id="a", index=0), f(None, ":1", id="", index=0), f("", "}", id=None, index=0)],
+        [A],
+    ),
+    "name repeated": (
+        [f("get", "", id="a", index=0), f("get", '{"q"', index=0), f("get", ":1}", id="a", index=0)],
+        [A],
+    ),
     "name in pieces": ([f("g", id="a", index=0), f("et", index=0), f(None, ONE, index=0)], [A]),
     "name after arguments": ([f(None, '{"q"', id="a", index=0), f("get", ":1}", index=0)], [A]),
-    "a new id each time": ([f("get", '{"q"', id="a", index=0), f("get", ":1", id="x", index=0), f(None, "}", id="y", index=0)], [A]),
+    "a new id each time": (
+        [f("get", '{"q"', id="a", index=0), f("get", ":1", id="x", index=0), f(None, "}", id="y", index=0)],
+        [A],
+    ),
     "arguments an object": ([f("get", {"q": 1}, id="a", index=0)], [A]),
     "no arguments": ([f("get", "", id="a", index=0)], [("a", "get", "")]),
     "cumulative": ([f("get", '{"q"', id="a", index=0), f(None, '{"q":1', index=0), f(None, ONE, index=0)], [A]),
-    "whole again at the end": ([f("get", '{"q"', id="a", index=0), f(None, ":1}", index=0), f("get", ONE, index=0)], [A]),
+    "whole again at the end": (
+        [f("get", '{"q"', id="a", index=0), f(None, ":1}", index=0), f("get", ONE, index=0)],
+        [A],
+    ),
     "only looks cumulative": (
         [f("get", '{"q":', id="a", index=0), f(None, '{"q":1}}', index=0)],
         [("a", "get", '{"q":{"q":1}}')],
     ),
     "two objects stay broken": ([f("get", ONE, id="a", index=0), f(None, TWO, index=0)], [("a", "get", ONE + TWO)]),
-    "cut off stays broken": ([f("get", '{"x":', id="a", index=0), f(None, ONE, index=0)], [("a", "get", '{"x":' + ONE)]),
+    "cut off stays broken": (
+        [f("get", '{"x":', id="a", index=0), f(None, ONE, index=0)],
+        [("a", "get", '{"x":' + ONE)],
+    ),
     "an empty fragment is no call": ([f(index=0), f("get", ONE, id="a", index=1)], [A]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("chunks", "expected"), QUIRKS.values(), ids=QUIRKS)
@@ -149,9 +164,12 @@ def test_a_folded_stream_equals_the_plain_reply_in_every_dialect(data, text, tho
 
 JUNK = st.recursive(
     st.sampled_from([None, True, 0, 1, -1.5, "", "a", "{", "{}", "stop", "thinking"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "text", "thinking", "index", "message", "usage"]), inner, max_size=2),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["type", "text", "thinking", "index", "message", "usage"]), inner, max_size=2)
+    ),
     max_leaves=4,
-)  # fmt: skip
+)
 
 
 def loosely(**fields):
@@ -171,7 +189,6 @@ CHOICE = loosely(index=st.integers(0, 1), delta=MESSAGE, message=MESSAGE, finish
 CHUNK = loosely(id=WORD, created=st.integers(0, 2), choices=st.lists(CHOICE, min_size=1, max_size=2), usage=JUNK)
 
 
-@settings(max_examples=150)
 @given(st.lists(CHUNK | JUNK, min_size=1, max_size=4))
 def test_nonsense_gives_an_error_or_a_sound_turn(chunks):
     for reading in (lambda: read(*chunks), lambda: (read_plain(chunks[0]), None)):

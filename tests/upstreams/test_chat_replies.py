@@ -46,6 +46,15 @@ def test_role_finish_and_usage_are_taken_out():
     assert (turn.text, turn.usage) == ("HiHi", usage(2))
 
 
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": "), (" ,", " :")])
+@pytest.mark.parametrize("text", ["Hi", '"role":"assistant",', "role"])
+def test_a_repeated_role_is_cut_out_and_nothing_else(separators, text):
+    role, content = {"role": "assistant"}, {"content": text}
+    chunks = [chunk(role | content), chunk(content | role), {"echo": role | content} | chunk(role | content)]
+    _, events = read(*(json.dumps(each, separators=separators).encode() for each in chunks))
+    assert sent_on(events) == [chunk(content), chunk(content), chunk(content, echo=role | content)]
+
+
 def test_other_choices_keep_their_own_role_and_finish():
     other = [
         chunk({"role": "assistant", "content": "B"}, choice={"index": 1}),
@@ -56,6 +65,17 @@ def test_other_choices_keep_their_own_role_and_finish():
     turn, events = read(other[0], HI, both)
     assert sent_on(events) == [other[0], HI, other[1]]
     assert (turn.text, turn.finish) == ("Hi", "stop")
+
+
+def test_unknown_fields_of_a_choice_reach_the_client_once():
+    tokens = [chunk({"content": text}, choice={"token_ids": [n]}) for n, text in enumerate(["a", "", "b"])]
+    turn, events = read(*tokens[:2], chunk({"content": "b"}, "stop", choice={"token_ids": [2]}))
+    assert (sent_on(events), turn.choice_extra) == (tokens, {})
+    assert read(HI, chunk({}, "stop", choice={"stop_reason": 7}))[0].choice_extra == {"stop_reason": 7}
+
+
+def test_a_number_is_never_replaced_inside_a_longer_one():
+    assert [sent["model"] for sent in sent_on(read(HI | {"model": 1}, HI | {"model": 12})[1])] == ["asked"] * 2
 
 
 def test_azure_filter_results_lend_no_id_and_are_not_lost():

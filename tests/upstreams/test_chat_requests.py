@@ -111,12 +111,12 @@ def test_reasoning_that_a_client_carries_is_removed_where_it_is_refused(profile)
 def test_placeholders_stand_in_only_for_what_is_missing():
     made = round_of(Call("a", "get", "{}", extra=SIGNED), Call("b", "get", "{}"), echo={"reasoning_content": "hm"})
     skip = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-    for to, signature, reasoning in [("up", SIGNED["extra_content"], "hm"), ("other", skip, "")]:
+    for to, signature, reasoning in [("up", SIGNED["extra_content"], "hm"), ("other", skip, " ")]:
         history = sent("gemini", clients_round("c"), made, to=to)["messages"]
         calls = history[0]["tool_calls"] + history[2]["tool_calls"]
         assert [call.get("extra_content") for call in calls] == [skip, signature, None]
         history = sent("deepseek", clients_round("c"), made, to=to)["messages"]
-        assert [history[0]["reasoning_content"], history[2]["reasoning_content"]] == ["", reasoning]
+        assert [history[0]["reasoning_content"], history[2]["reasoning_content"]] == [" ", reasoning]
 
 
 def test_mistral_gets_its_thinking_back_as_a_part():

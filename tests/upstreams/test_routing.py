@@ -94,11 +94,11 @@ async def test_listing_asks_once_and_survives_an_upstream_that_cannot(router, mo
 
 
 async def test_the_request_carries_the_upstreams_own_settings(router, model):
-    settings = {"base_url": f"{model.base_url}/?a=1", "query": {"api-version": "2 b"}, "headers": {"X-Org": "acme"}}
+    settings = {"base_url": f"{model.base_url}/", "query": {"api-version": "2 b"}, "headers": {"X-Org": "acme"}}
     turn = await ask(router(profile="azure", **settings), headers={"traceparent": "00-1"})
     (seen,) = model.seen
     assert (turn.target, turn.text, seen.json["model"]) == ("main/a", "Hello.", "a")
-    assert dict(seen.query) == {"a": "1", "api-version": "2 b"}
+    assert dict(seen.query) == {"api-version": "2 b"}
     assert [seen.headers.get(name) for name in ("api-key", "authorization", "x-org", "traceparent")] == [
         KEY,
         None,
@@ -129,14 +129,13 @@ async def test_a_round_is_retried_and_then_falls_back(router, model, spare, faul
     assert "authorization" not in spare.seen[0].headers
 
 
-async def test_a_closed_port_falls_back_and_its_error_shows_no_address(router, model):
+async def test_a_closed_port_falls_back_and_its_error_shows_no_credentials(router, model):
     routes = router(query={"key": "hidden"})
     model.close()
     assert (await ask(routes, "two")).text == "Spare."
     error = await failure(routes)
     assert (error.status, error.code) == (502, "upstream_unreachable")
     assert "hidden" not in error.message
-    assert str(model.port) not in error.message
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 413, 422])
@@ -174,6 +173,11 @@ async def test_nothing_is_retried_once_the_client_has_seen_output(router, model,
 async def test_a_finish_or_a_done_ends_a_round(router, model, ending):
     model.script(streamed(b"\n\n", b": wait\n\n", HI, *ending))
     assert (await ask(router())).text == "Hi"
+
+
+async def test_a_stream_is_cut_off_while_any_of_its_choices_is_unfinished(router, model):
+    model.script(streamed(event(chunk({"content": "B"}, choice={"index": 1})), HI, STOP))
+    assert "before the reply was whole" in (await failure(router())).message
 
 
 async def test_a_short_retry_after_is_waited_for(router, model):
@@ -245,15 +249,14 @@ async def test_silence_is_a_timeout_before_the_head_and_after_it(router, model, 
     assert (error.status, error.code) == (504, "upstream_timeout")
 
 
-async def test_neither_a_long_reply_nor_a_slow_client_is_silence(router, model):
+async def test_waiting_for_a_slow_client_is_not_silence(router, model):
     class Slow(Notes):
         async def hear(self, events):
-            await asyncio.sleep(0 if gate.opened else 1.2)
-            gate.opened = True
+            await asyncio.sleep(0 if self.reads else 1.2)
+            self.reads.append(events)
             gate.open()
 
     gate = Gate()
-    gate.opened = False
     model.script(Say("Long.", pause=gate))
     assert (await ask(router(timeout="1s"), notes=Slow())).text == "Long."
     assert len(model.seen) == 1

@@ -35,11 +35,13 @@ def messages_for(prompt: Prompt, upstream: str, profile: Profile) -> list[Messag
 
 
 def _may_need_changes(messages: Messages, profile: Profile) -> bool:
-    signs = [name.encode() for name in profile.refused_in_messages]
+    signs = [b'"%b"' % name.encode() for name in profile.refused_in_messages]
     if not profile.developer_role:
         signs.append(b'"developer"')
-    if profile.call_ids or profile.message_placeholders or profile.call_placeholders:
-        signs.append(b'"tool_call')
+    if profile.message_placeholders:
+        signs.append(b'"assistant"')
+    if profile.call_ids or profile.call_placeholders:
+        signs.append(b'"tool_call_id"')
     if not signs:
         return False
     text = bytes(messages)
@@ -122,6 +124,14 @@ def _make_acceptable(message: Json, profile: Profile, own_ids: set[str]) -> None
             id = holder.get(name)
             if isinstance(id, str) and id not in own_ids and not re.fullmatch(profile.call_ids, id):
                 holder[name] = stand_in_id(id)
+    is_prefill = message.get("prefix") or message.get("partial")
+    if message.get("role") == "assistant" and not is_prefill:
+        _fill_in(message, profile.message_placeholders)
     if calls:
-        for holder, placeholders in ((message, profile.message_placeholders), (calls[0], profile.call_placeholders)):
-            holder |= {name: value for name, value in placeholders.items() if holder.get(name) is None}
+        _fill_in(calls[0], profile.call_placeholders)
+
+
+def _fill_in(holder: Json, placeholders: Json) -> None:
+    for name, value in placeholders.items():
+        if holder.get(name) is None:
+            holder[name] = value

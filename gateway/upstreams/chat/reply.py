@@ -13,8 +13,8 @@ from gateway.upstreams.failures import bad_reply, reported_error
 ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 THINKING = "thinking_part"  # in `Turn.echo`: the reasoning that came as a part of the content
 
-_ENVELOPE = ("id", "object", "created", "model", "choices", "usage", "error", "obfuscation")
-_CHOICE = ("index", "message", "delta", "finish_reason", "usage", "error")
+_ENVELOPE = ("id", "object", "created", "model", "choices", "error", "obfuscation")
+_CHOICE = ("index", "message", "delta", "finish_reason", "error")
 _CUT = {
     **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
     **dict.fromkeys(
@@ -54,7 +54,8 @@ def plain_turn(body: bytes, envelope: Envelope) -> Turn:
     calls = whole_calls(message.pop("tool_calls", None))
     message.pop("role", None)
     turn = turn_of(text, calls, reason, message)
-    take_extras(turn, completion, choice)
+    turn.usage = take_usage(completion, choice)
+    keep_extras(turn, completion, choice)
     turn.other_choices = others
     envelope.adopt(completion.get("id"), completion.get("model"), completion.get("created"))
     return turn
@@ -63,21 +64,26 @@ def plain_turn(body: bytes, envelope: Envelope) -> Turn:
 def turn_of(text: str | None, calls: list[Call], reason: str, others: Json) -> Turn:
     """`others` holds the rest of the message."""
     echo = {name: others[name] for name in ECHOED if others.get(name) is not None}
-    if THINKING in others:
+    if isinstance(others.get(THINKING), dict):
         thought = [{"type": "text", "text": echo.pop("reasoning_content", "")}]
         echo[THINKING] = others.pop(THINKING) | {"thinking": thought}
     return Turn(text=text, calls=calls, finish=finish_of(reason, calls), echo=echo, message_extra=others)
 
 
-def take_extras(turn: Turn, completion: Json, choice: Json) -> None:
-    """Keep the usage, wherever it is, and the fields that we do not know."""
+def keep_extras(turn: Turn, completion: Json, choice: Json) -> None:
+    """Keep the fields that we do not know."""
     turn.completion_extra |= {name: value for name, value in completion.items() if name not in _ENVELOPE}
     turn.choice_extra |= {name: value for name, value in choice.items() if name not in _CHOICE}
-    turn.usage = _usage_in(completion) or _usage_in(choice) or _usage_in(completion.get("x_groq")) or turn.usage
 
 
-def _usage_in(holder: object) -> Json | None:
-    usage = holder.get("usage") if isinstance(holder, dict) else None
+def take_usage(completion: Json, choice: Json) -> Json | None:
+    """Remove the usage from wherever this provider puts it."""
+    groq = completion.get("x_groq")
+    found = completion.pop("usage", None), choice.pop("usage", None), isinstance(groq, dict) and groq.get("usage")
+    return next(filter(None, map(_sound_usage, found)), None)
+
+
+def _sound_usage(usage: object) -> Json | None:
     if not isinstance(usage, dict):
         return None
     if not all(type(count := usage.get(name)) is int and count >= 0 for name in ("prompt_tokens", "completion_tokens")):

@@ -10,7 +10,16 @@ from gateway.protocol.turns import Json, Turn
 from gateway.upstreams.adapter import StreamReader
 from gateway.upstreams.chat.folding import fold
 from gateway.upstreams.chat.fragments import Assembler
-from gateway.upstreams.chat.reply import THINKING, flatten_content, raise_reported, reason_of, take_extras, turn_of
+from gateway.upstreams.chat.reply import (
+    THINKING,
+    flatten_content,
+    keep_extras,
+    raise_reported,
+    reason_of,
+    take_usage,
+    turn_of,
+)
+from gateway.upstreams.chat.stamping import Stamper, without_role
 from gateway.upstreams.failures import bad_reply, reported_error
 
 
@@ -32,7 +41,6 @@ class _Chunk(Struct, gc=False):
 
 
 _skim = msgspec.json.Decoder(_Chunk | list[Any]).decode
-_NEWLINE = ord("\n")
 _BLANK: tuple[Any, ...] = (None, "", [], {})
 
 
@@ -44,15 +52,14 @@ class ChatReader(StreamReader):
         self._assembler = Assembler()
         self._reason = "stop"
         self._extras = Turn()
-        self._answered = False
-        self._speaking = False
-        # For chunks with this id and time, these replacements put them under the envelope; None if there are none such.
-        self._id: object = object()
-        self._created: object = None
-        self._stamps: list[tuple[bytes, bytes]] | None = None
+        self._stamper = Stamper(envelope)
+        self._begun: set[int] = set()  # the choices, by index
+        self._finished: set[int] = set()
+        self._speaking = False  # whether any chunk has gone on
 
     def feed(self, payloads: list[bytes]) -> list[Event]:
         events: list[Event] = []
+        stamper = self._stamper
         for payload in payloads:
             try:
                 chunk = _skim(payload)
@@ -71,13 +78,13 @@ class ChatReader(StreamReader):
                 choice = choices[0]
                 delta = choice.delta
                 if delta and not (choice.index or choice.finish_reason or choice.usage or choice.error):
-                    if chunk.id != self._id or chunk.created != self._created:
-                        self._meet(payload)
+                    if chunk.id != stamper.id or chunk.created != stamper.created:
+                        stamper.learn(payload, self._adopt(msgspec.json.decode(payload)))
                     text = delta.get("content")
                     if len(delta) == 1 and text and type(text) is str:
                         self._texts.append(text)
                         self._speaking = True
-                        events.append(Delta(self._stamped(payload), text))
+                        events.append(Delta(stamper.stamped(payload), text))
                         continue
                     if self._took_whole(events, payload, choice, delta):
                         continue
@@ -85,24 +92,30 @@ class ChatReader(StreamReader):
         return events
 
     def turn(self) -> Turn:
-        if not self._answered:
+        if not self._begun:
             raise bad_reply("sent a stream with no choices")
         turn = turn_of("".join(self._texts) or None, self._assembler.calls(), self._reason, fold(self._others))
         turn.usage = self._extras.usage
         turn.completion_extra, turn.choice_extra = self._extras.completion_extra, self._extras.choice_extra
-        turn.choice_extra.pop("logprobs", None)  # those went out with their text
+        turn.choice_extra.pop("logprobs", None)  # any that were not blank went out with their text
         return turn
 
     def _took_whole(self, events: list[Event], payload: bytes, choice: _Choice, delta: Json) -> bool:
         """Take a chunk that is all calls or all the client's, and so need not be taken apart."""
+        role = delta.pop("role", None)
         if "tool_calls" in delta:
-            if len(delta) > 1 or choice.logprobs:
+            fragments = delta.pop("tool_calls")
+            if any(delta.values()) or choice.logprobs:
                 return False
-            self._add_calls(events, delta["tool_calls"])
+            if delta:
+                self._note(delta)
+            self._add_calls(events, fragments)
             return True
-        if delta.get("role") or isinstance(delta.get("content"), list) or not any(delta.values()):
+        if isinstance(delta.get("content"), list) or not any(delta.values()):
             return False
-        events.append(Delta(self._stamped(payload), self._note(delta)))
+        if not (rest := without_role(payload) if role else payload):
+            return False
+        events.append(Delta(self._stamper.stamped(rest), self._note(delta)))
         self._speaking = True
         return True
 
@@ -113,30 +126,27 @@ class ChatReader(StreamReader):
             self._adopt(chunk)
         first = next((choice for choice in choices if not choice.get("index")), {})
         raise_reported(first)
-        take_extras(self._extras, chunk, first)
-        chunk.pop("usage", None)
-        first.pop("usage", None)
+        self._extras.usage = (usage := take_usage(chunk, first)) or self._extras.usage
 
         delta: Json = first.get("delta") or {}
         delta.pop("role", None)
         fragments, reason = delta.pop("tool_calls", None), first.get("finish_reason")
-        if reason and reason != "null":
-            self.finished = True
-            if self._reason == "stop":
-                self._reason = reason_of(reason)
+        if self._reason == "stop":
+            self._reason = reason_of(reason)
         if isinstance(delta.get("content"), list):
             flatten_content(delta)
         text = self._note(delta)
         delta.pop(THINKING, None)
 
-        # What comes with the role, the finish or the usage, and nothing else, reaches the client through the turn.
-        annotates = self._speaking and "delta" not in first and not reason and bool(first)
-        owed = any(value not in _BLANK for value in delta.values()) or _has_logprobs(first) or annotates
+        # Unknown fields go on with their chunk or, if it only opens or closes the reply, through the turn.
+        midway = self._speaking and bool(first) and not (reason or usage or fragments)
+        owed = midway or any(value not in _BLANK for value in delta.values()) or _has_logprobs(first)
+        keep_extras(self._extras, chunk, {} if owed else first)
         if first:
             first |= {"index": 0, "delta": delta, "finish_reason": None}
         chunk["choices"] = [choice for choice in choices if owed or choice is not first]
         if chunk["choices"]:
-            events.append(Delta(self._encoded(chunk), text))
+            events.append(Delta(self._stamper.encoded(chunk), text))
             self._speaking = True
         if fragments:
             self._add_calls(events, fragments)
@@ -157,35 +167,16 @@ class ChatReader(StreamReader):
         for fragment in fragments if isinstance(fragments, list) else [fragments] if fragments else []:
             self._assembler.add(events, fragment)
 
-    def _adopt(self, chunk: Json) -> None:
-        self._answered = True
+    def _adopt(self, chunk: Json) -> Json:
+        """Take what any chunk with choices tells: the envelope, and which of them have begun or finished."""
         self._envelope.adopt(chunk.get("id"), chunk.get("model"), chunk.get("created"))
-
-    def _meet(self, payload: bytes) -> None:
-        """Work out, from one chunk, how to put it and those like it under the envelope."""
-        chunk = msgspec.json.decode(payload)
-        self._adopt(chunk)
-        self._id, self._created, self._stamps = chunk.get("id"), chunk.get("created"), []
-        for name, ours in self._envelope.fields("chat.completion.chunk").items():
-            if (theirs := chunk.get(name)) != ours:
-                key = b'"%b":' % name.encode()
-                key += b" " * (key + b" " in payload)
-                if payload.count(old := key + msgspec.json.encode(theirs)) != 1:
-                    self._stamps = None
-                    return
-                self._stamps.append((old, key + msgspec.json.encode(ours)))
-
-    def _stamped(self, payload: bytes) -> bytes:
-        if self._stamps is None or _NEWLINE in payload:
-            return self._encoded(msgspec.json.decode(payload))
-        for old, new in self._stamps:
-            payload, unstamped = payload.replace(old, new, 1), payload
-            if payload == unstamped:
-                return self._encoded(msgspec.json.decode(payload))
-        return payload
-
-    def _encoded(self, chunk: Json) -> bytes:
-        return msgspec.json.encode(chunk | self._envelope.fields("chat.completion.chunk"))
+        for choice in chunk["choices"]:
+            index, reason = choice.get("index") or 0, choice.get("finish_reason")
+            self._begun.add(index)
+            if reason and reason != "null":
+                self._finished.add(index)
+        self.finished = len(self._finished) == len(self._begun)
+        return chunk
 
 
 def _has_logprobs(choice: Json) -> bool:
