@@ -1,0 +1,246 @@
+"""The console in real Chromium, in front of real gateways."""
+
+import os
+import re
+import shutil
+
+import openai
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness.backend import Gate, eventually
+from tests.harness.gateway import service, tool
+from tests.harness.model import call, calls
+
+ADMIN, APP, APPROVER = "admin-secret-0123456789", "app-secret-0123456789", "approver-secret-0123456789"
+KEYS = {
+    "ops": {"secret": ADMIN, "admin": True},
+    "app": {"secret": APP, "team": "shop", "tools": ["*"], "show_results": True, "limits": {"requests": "3/hour"}},
+    "finance": {"secret": APPROVER},
+}
+WITH_KEYS = {"keys": KEYS, "teams": {"shop": {}}}
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script><b id=injected>bold</b>"
+
+expect.set_options(timeout=20_000)
+
+
+# For one module only: while Playwright is open, its event loop keeps async tests from running.
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs chromium on PATH: `apt install chromium`")
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*offline, "--no-proxy-server"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any script error, dialog or breach of the content security policy."""
+    faults = []
+    with browser.new_context() as context:
+        opened = context.new_page()
+        opened.on("pageerror", faults.append)
+        opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        opened.expose_function("reportBreach", lambda directive: faults.append(directive))
+        opened.add_init_script("addEventListener('securitypolicyviolation', e => reportBreach(e.violatedDirective))")
+        yield opened
+    assert not faults
+
+
+@pytest.fixture
+def shop(api):
+    api.on("GET /orders/A-1", {"status": "shipped"})
+    api.on("POST /refunds", {"refunded": True})
+    refund = tool("POST /refunds", {"order": "integer", "note": "string"}, approval=["finance"])
+    return service(api, {"get_order": tool("GET /orders/{id}", {"id": "string"}), "refund": refund})
+
+
+def sign_in(page, gateway, key, view=""):
+    page.goto(f"{gateway.url}/console#{view}")
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def go(page, view):
+    page.get_by_role("navigation").get_by_role("link", name=view).click()
+
+
+def play(page):
+    page.get_by_label("Model").fill("m")
+    page.get_by_label("Message").fill("Where is my order?")
+    page.keyboard.press("Control+Enter")
+
+
+def card(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
+
+
+def test_signing_in_and_out(page, serve):
+    gateway = serve(**WITH_KEYS)
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+    sign_in(page, gateway, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not one of this gateway's")
+
+    page.get_by_label("API key").fill(ADMIN)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+    assert all(address.startswith(gateway.url) and ADMIN not in address for address in addresses)
+    assert page.context.storage_state() == {"cookies": [], "origins": []}
+
+    page.get_by_role("button", name="Sign out").click()
+    page.reload()
+    expect(page.get_by_label("API key")).to_be_focused()
+
+
+def test_a_playground_run_shows_calls_as_they_happen_and_then_its_waterfall(page, serve, shop, model, api):
+    held = Gate()
+
+    async def slow(_):
+        await held.wait()
+        return {"status": "shipped"}
+
+    api.on("GET /orders/A-1", slow)
+    del shop["tools"]["refund"]
+    model.script(calls(call("get_order", id="A-1"), call("get_order", id="gone")), "It has shipped.")
+    page.goto(f"{serve(shop, prices={'up/m': {'input': 1000, 'output': 1000}}).url}/console/#playground")
+    play(page)
+    expect(page.locator(".tool-call .badge")).to_have_text(["running", "failed"])
+    held.open()
+    expect(page.locator(".tool-call .badge")).to_have_text(["ok", "failed"])
+    expect(card(page, "Answer")).to_contain_text("It has shipped.")
+
+    page.get_by_role("link", name="See the waterfall").click()
+    expect(page.locator(".step .label")).to_have_text(["Round 1up/m", "get_order", "get_order", "Round 2up/m"])
+    expect(page.locator(".step .badge")).to_have_text(["tool calls", "ok", "failed", "stop"])
+    expect(page.locator(".stats")).to_contain_text(re.compile(r"Tokens30.*Cost0\.03"))
+    _, slow_call, quick_call, _ = (bar.bounding_box() for bar in page.locator(".bar:not(.held)").all())
+    assert quick_call["x"] < slow_call["x"] + slow_call["width"]
+    page.locator(".step summary").nth(1).press("Enter")
+    expect(page.locator(".step[open]")).to_contain_text("Started")
+    assert "A-1" not in page.content()  # content is not recorded unless the config asks
+
+
+@pytest.mark.parametrize("approve", [True, False])
+def test_an_approver_sees_only_approvals_and_decides(page, serve, shop, model, api, approve):
+    gateway = serve(shop, **WITH_KEYS)
+    model.script(calls(call("refund", order=9007199254740993, note="a\u202eb")), "Done.")
+    with gateway.client(APP).chat.completions.create(model="m", messages=[{"role": "user"}], stream=True) as stream:
+        eventually(lambda: gateway.http.get("/v1/approvals", headers={"api-key": APPROVER}).json()["data"])
+        sign_in(page, gateway, ADMIN, "approvals")
+        expect(card(page, "refund")).to_contain_text("Only finance may decide this.")
+        page.get_by_role("button", name="Sign out").click()
+
+        sign_in(page, gateway, APPROVER, "runs")
+        expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Approvals1"])
+        expect(card(page, "refund")).to_contain_text(re.compile(r"POST http.*9007199254740993.*a\\u\{202e}b", re.S))
+        page.get_by_label("Reason for denying").fill("Too much.")
+        assert not api.seen
+        page.get_by_role("button", name="Approve" if approve else "Deny").click()
+        expect(card(page, "refund")).to_contain_text("Approved" if approve else "Denied")
+        list(stream)
+    assert len(api.seen) == approve
+    assert ("refunded" if approve else "Too much.") in model.results()[0]
+
+
+def test_the_playground_runs_as_another_key_and_approves_in_place(page, serve, api, model):
+    api.on("POST /refunds", {"refunded": True})
+    gateway = serve(service(api, {"refund": tool("POST /refunds", approval="caller")}), **WITH_KEYS)
+    model.script(calls(call("refund")), "Refunded.")
+    sign_in(page, gateway, ADMIN, "playground")
+    expect(page.get_by_text("This key is granted no tools")).to_be_visible()
+    page.get_by_label("Run as another key").fill(APP)
+    page.get_by_label("End user").fill("ann")
+    play(page)
+    expect(page.locator(".tool-call .badge")).to_have_text("awaiting approval")
+    page.get_by_role("button", name="Approve").click()
+    expect(card(page, "Answer")).to_contain_text("Refunded.")
+    assert len(api.seen) == 1
+
+
+def test_markup_stays_text(page, serve, shop, model, api):
+    api.on("GET /orders/A-1", {"note": MARKUP})
+    shop["tools"]["get_order"]["description"] = MARKUP
+    model.script(calls(call("get_order", id="A-1")), MARKUP)
+    sign_in(page, serve(shop, record_content=True, **WITH_KEYS), ADMIN, "playground")
+    page.get_by_label("Run as another key").fill(APP)
+    play(page)
+
+    def shown_as_text(*places):
+        for place in places:
+            expect(page.locator(place).first).to_contain_text(MARKUP)
+        expect(page.locator("main img, main script, #injected")).to_have_count(0)
+
+    shown_as_text(".result", ".text")
+    page.get_by_role("link", name="See the waterfall").click()
+    shown_as_text(".step.call", "section:last-child")
+    go(page, "Tools")
+    shown_as_text(".description")
+
+
+def test_one_console_shows_two_replicas(page, serve, shop, model, store_url):
+    first, second = (serve(shop, store=store_url, **WITH_KEYS) for _ in range(2))
+    model.script(calls(call("get_order", id="A-1")), "Shipped.")
+    request_id = second.ask(APP)._request_id
+    first.ask(APP)
+    second.ask(APP)
+    with pytest.raises(openai.RateLimitError):
+        second.ask(APP)
+
+    sign_in(page, first, ADMIN)
+    expect(page.locator(".stats")).to_contain_text(re.compile(r"Requests4.*Limited1"))
+    expect(card(page, "Who is being limited").locator("td")).to_have_text(["app", "key app: requests 3/hour", "1"])
+    expect(card(page, "Slowest tools")).to_contain_text("get_order")
+    go(page, "Usage")
+    page.get_by_label("Team or key").select_option(label="shop")
+    expect(page).to_have_url(re.compile("team=shop"))
+    expect(card(page, "Limits").locator("td")).to_have_text(["key app", "requests 3/hour", "3 of 3", "100%", "1"])
+    go(page, "Tools")
+    page.get_by_role("link", name="get_order").click()
+    expect(page.locator(".stats")).to_contain_text("of 1 sent")
+    go(page, "Runs")
+    page.get_by_role("searchbox").fill(request_id)
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name=request_id).click()
+    expect(page.locator(".step")).to_have_count(3)
+
+
+def test_a_refresh_keeps_focus_and_selection(page, serve):
+    gateway = serve()
+    oldest = gateway.ask()._request_id
+    page.goto(f"{gateway.url}/console#runs")
+    link = page.get_by_role("link", name=oldest)
+    link.focus()
+    link.evaluate("link => getSelection().selectAllChildren(link)")
+    gateway.ask()
+    expect(page.locator("tbody tr")).to_have_count(2)
+    expect(link).to_be_focused()
+    assert page.evaluate("getSelection().toString()") == oldest
+
+
+def test_a_store_outage_is_shown_and_passes(page, serve, redis_server):
+    gateway = serve(store=redis_server.url)
+    page.goto(f"{gateway.url}/console")
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    redis_server.stop()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("store.*out of date"))
+    redis_server.start()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+@pytest.mark.parametrize("view", ["overview", "usage", "month", "runs", "run?id=a", "tools", "tool?name=refund"])
+def test_data_needs_an_admin_key(serve, shop, view):
+    gateway = serve(shop, **WITH_KEYS)
+    replies = [gateway.http.get(f"/console/api/{view}", headers={"api-key": key}) for key in ("", APP, ADMIN)]
+    assert [reply.status_code for reply in replies] == [401, 403, 200]
+
+
+def test_only_the_consoles_own_files_are_served(serve):
+    http = serve(**WITH_KEYS).http
+    assert "default-src 'none'" in http.get("/console").headers["content-security-policy"]
+    assert [http.get(f"/console/static/{name}").status_code for name in ("app.js", "..%2Fapi.py")] == [200, 404]

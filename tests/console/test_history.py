@@ -1,0 +1,117 @@
+"""What is recorded, read back through a real store."""
+
+import asyncio
+
+import pytest
+
+from gateway.config.gateway import StoreConfig
+from gateway.server.console import history as recording
+from gateway.server.console.history import LANES, History
+from gateway.server.console.queries import Subject, Traffic, find_runs
+from gateway.server.console.runs import MAX_TEXT
+from gateway.store.open import open_store
+from gateway.telemetry.report import Report, Step
+
+ALL = Subject("all", "", "")
+
+
+@pytest.fixture
+async def store(store_url):
+    opened = open_store(StoreConfig(url=store_url))
+    yield opened
+    await opened.close()
+
+
+def report(request_id, *steps, **fields):
+    return Report(request_id, steps=list(steps), **{"key": "app", "team": "shop", "duration": 0.1} | fields)
+
+
+def called(tool, seconds=0.01, status="ok", **fields):
+    return Step("call", tool, 1, 0, seconds, status, **fields)
+
+
+async def flush(store, *reports):
+    history = History(store)
+    for each in reports:
+        history.record(each)
+    await history.close()
+
+
+async def ids(store, search="", lanes=LANES):
+    return [run.id for run in await find_runs(store, lanes, search)]
+
+
+@pytest.mark.parametrize("span", ["15m", "1h", "24h"])
+async def test_replicas_add_up(store, span):
+    round_ = Step("round", "up/m", 1, 0, 0.1, "stop", input_tokens=10, output_tokens=5, cost=0.000002)
+    await flush(store, report("a", round_, called("get_order")))
+    await flush(store, report("b", round_), report("c", outcome="limited", limit="key app: requests 1/s"))
+
+    traffic = await Traffic.read(store, span)
+    usage = {"ok": 2, "limited": 1, "tokens": 30, "cost": pytest.approx(0.000004)}
+    assert traffic.totals("key") == [{"name": "app", "owner": "shop", **usage}]
+    assert traffic.totals("limit") == [{"name": "key app: requests 1/s", "owner": "app", "refused": 1}]
+    assert sum(point.get("ok", 0) for point in traffic.series(traffic.subjects("key"))["points"]) == 2
+
+
+async def test_latency_is_within_a_tenth_and_counts_only_calls_that_were_sent(store):
+    sent = [report(f"r{n}", called("get_order", n / 100)) for n in range(1, 101)]
+    cached = [report(f"c{n}", called("get_order", 0.0001, "cached")) for n in range(300)]
+    await flush(store, *sent, *cached)
+
+    (tool,) = (await Traffic.read(store, "1h")).totals("tool")
+    assert (tool["ok"], tool["cached"]) == (100, 300)
+    assert (tool["p50"], tool["p95"]) == pytest.approx((0.5, 0.95), rel=0.1)
+
+
+async def test_waiting_for_approval_does_not_make_a_tool_slow(store):
+    await flush(store, report("a", called("refund", 40.2, waited=40)))
+    (tool,) = (await Traffic.read(store, "1h")).totals("tool")
+    assert tool["p95"] == pytest.approx(0.2, rel=0.1)
+
+
+async def test_a_flood_is_counted_in_full_and_spares_failures_and_slow_runs(store):
+    flood = [report(f"ok{n}") for n in range(1000)] + [report(f"no{n}", outcome="limited") for n in range(1000)]
+    rare = [report("slow", duration=9), report("broke", outcome="error"), report("lost", called("pay", 1, "unknown"))]
+    await flush(store, *flood, *rare)
+
+    assert [await ids(store, each.request_id) for each in rare] == [["slow"], ["broke"], ["lost"]]
+    traffic = await Traffic.read(store, "1h")
+    assert traffic.total([ALL])["dropped"] == 2001 - LANES["ok"] - LANES["refused"]
+    assert traffic.total(traffic.subjects("key")) == {"ok": 1002, "limited": 1000, "error": 1}
+
+
+async def test_search_reaches_past_the_newest_page(store):
+    await flush(store, report("req_OLD", called("refund_order"), key="billing"))
+    for n in range(120):
+        await flush(store, report(f"req_{n}"))
+
+    assert await ids(store) == [f"req_{n}" for n in range(119, 19, -1)]
+    for search in ("req_OLD", " req_old\n", "billing", "refund"):
+        assert await ids(store, search) == ["req_OLD"]
+    assert await ids(store, "billing", ["failed"]) == []
+
+
+async def test_recorded_content_is_cut(store):
+    await flush(store, report("a", called("get", result="é" * 50_000), prompt="short"))
+    (run,) = await find_runs(store, LANES)
+    assert (run.prompt, run.steps[0].result) == ("short", "é" * MAX_TEXT + "…")
+
+
+async def test_recording_goes_on_after_an_outage(redis_server, monkeypatch):
+    monkeypatch.setattr(recording, "FLUSH_SECONDS", 0.01)
+    store = open_store(StoreConfig(url=redis_server.url))
+    history = History(store)
+    redis_server.stop()
+    history.record(report("during"))
+    await history.close()
+    redis_server.start()
+
+    reader = open_store(StoreConfig(url=redis_server.url))
+    async with asyncio.timeout(20):
+        while "after" not in await ids(reader):
+            history.record(report("after"))
+            await asyncio.sleep(0.05)
+    await history.close()
+    await store.close()
+    await reader.close()
