@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from http import HTTPStatus
+from typing import cast
 
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -25,13 +26,25 @@ class Connections(ServerState):
     def __init__(self, max_waiting: int) -> None:
         super().__init__()
         self.max_waiting = max_waiting
+        self.keep_alive: float = KEEP_ALIVE
         self.waiting: dict[Connection, None] = {}  # those without a whole request, the longest waiting first
+
+    def all(self) -> list["Connection"]:
+        return cast(list[Connection], list(self.connections))
 
     def sweep(self) -> None:
         now = time.monotonic()
-        for connection in list(self.connections):
-            assert isinstance(connection, Connection)
+        for connection in self.all():
             connection.check(now)
+
+    def retire(self, grace: float) -> None:
+        """From now on each reply says that it is its line's last, and a line that is idle for `grace` is closed.
+
+        To close one sooner is to race the next request on it, which a proxy cannot safely send again.
+        """
+        self.lame_duck, self.keep_alive = True, grace
+        for connection in self.all():
+            connection.retire(grace)
 
 
 class Connection(HttpToolsProtocol):
@@ -44,7 +57,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._wait(KEEP_ALIVE)
+        self._wait(self.server_state.keep_alive)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.server_state.waiting.pop(self, None)
@@ -54,7 +67,7 @@ class Connection(HttpToolsProtocol):
         self._head += len(data)
         super().data_received(data)
         if self._head > MAX_HEAD:
-            self._refuse(ApiError(431, f"The request's headers are over {MAX_HEAD >> 10}KB.", code="headers_too_large"))
+            self.refuse(ApiError(431, f"The request's headers are over {MAX_HEAD >> 10}KB.", code="headers_too_large"))
         elif len(self.pipeline) > MAX_PIPELINED:
             self.transport.abort()
 
@@ -73,7 +86,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_complete()
         self._receiving, self._head = False, 0
         if self.cycle.response_complete:
-            self._wait(KEEP_ALIVE)
+            self._wait(self.server_state.keep_alive)
         else:
             self._due = math.inf
             self.server_state.waiting.pop(self, None)
@@ -81,11 +94,12 @@ class Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if self.cycle.response_complete and not self._receiving and not self.transport.is_closing():
-            self._wait(KEEP_ALIVE)
+            self._wait(self.server_state.keep_alive)
 
-    def shutdown(self) -> None:
-        if not self._receiving:
-            super().shutdown()  # closes the line if it is idle, but uvicorn takes half a request for idle too
+    def retire(self, within: float) -> None:
+        super().retire(within)
+        if self in self.server_state.waiting and not self._receiving:
+            self._wait(within)
 
     def check(self, now: float) -> None:
         unsent = self.transport.get_write_buffer_size()
@@ -94,7 +108,7 @@ class Connection(HttpToolsProtocol):
         if unsent and now - self._unsent_since > READ_PATIENCE:
             self.transport.abort()
         elif now > self._due and not self.flow.read_paused:
-            self._refuse(ApiError(408, "The request came too slowly.", code="request_timeout"))
+            self.refuse(ApiError(408, "The request came too slowly.", code="request_timeout"))
 
     def _wait(self, seconds: float) -> None:
         self._due = time.monotonic() + seconds
@@ -102,9 +116,9 @@ class Connection(HttpToolsProtocol):
         waiting.pop(self, None)
         waiting[self] = None
         if len(waiting) > self.server_state.max_waiting:
-            next(iter(waiting))._refuse(ApiError(503, "The gateway has too many connections.", code="overloaded"))
+            next(iter(waiting)).refuse(ApiError(503, "The gateway has too many connections.", code="overloaded"))
 
-    def _refuse(self, error: ApiError) -> None:
+    def refuse(self, error: ApiError) -> None:
         """Close the line, saying why if a request is under way and nothing else is being said."""
         self.server_state.waiting.pop(self, None)
         cycle = self.cycle

@@ -1,11 +1,19 @@
-"""Runs the gateway as a process."""
+"""Runs the gateway as a process, or as several."""
 
+import gc
+import socket
+import sys
+from functools import partial
 from pathlib import Path
 
-import uvicorn
+from uvicorn.config import STARTUP_FAILURE
 
+from gateway.config.settings import ConfigError
 from gateway.server.access import is_loopback
-from gateway.server.app import create_app
+from gateway.server.app import App, create_app
+from gateway.server.snapshot import check
+from gateway.server.supervisor import Supervisor
+from gateway.server.worker import BACKLOG, Worker
 from gateway.telemetry import log
 
 
@@ -14,6 +22,38 @@ class StartupError(Exception):
 
 
 def serve(config_path: Path, host: str, port: int, workers: int) -> None:
+    """Serve until a signal says to stop. Raises ConfigError or StartupError if it cannot begin."""
     log.install()
-    app = create_app(config_path, public=not is_loopback(host))
-    uvicorn.run(app, host=host, port=port, log_config=None, access_log=False)
+    public = not is_loopback(host)
+    if workers == 1:
+        return _run(create_app(config_path, public=public), _listen(host, port, workers))
+    check(config_path, offline=False, public=public)
+    if not Supervisor(partial(_work, config_path, public), _listen(host, port, workers)).run(workers):
+        raise StartupError("The workers could not start. The log above says why.")
+    return None
+
+
+def _listen(host: str, port: int, workers: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        raise StartupError(f"Cannot listen on {host}, port {port}: {error}") from error
+    address = f"[{host}]" if ":" in host else host
+    log.event("listening", url=f"http://{address}:{listener.getsockname()[1]}", workers=workers)
+    return listener
+
+
+def _work(config_path: Path, public: bool, listener: socket.socket) -> None:
+    log.install()
+    try:
+        app = create_app(config_path, public=public)
+    except ConfigError as error:
+        log.event("start_refused", level="error", problems=[str(problem) for problem in error.problems])
+        sys.exit(STARTUP_FAILURE)
+    _run(app, listener)
+
+
+def _run(app: App, listener: socket.socket) -> None:
+    gc.freeze()  # what has been loaded is there for good, and need not be walked by every collection
+    Worker(app).run([listener])

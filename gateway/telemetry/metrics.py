@@ -92,6 +92,7 @@ class Metrics:
         self.call_duration = Family("histogram", "tool_call_duration_seconds", "Time in a tool call.", "tool", _WAITS)
         self.refusals = Family("counter", "refusals_total", "Requests that a limit refused.", "key team limit")
         self.store_errors = Family("counter", "store_errors_total", "Store operations that failed.")
+        self.waived_checks = Family("counter", "waived_checks_total", "Limit checks skipped with the store away.")
         self.dropped_lines = Family("counter", "log_dropped_lines_total", "Log lines that could not be written.")
         self.open_runs = Family("gauge", "open_runs", "Runs in progress.")
         self.families = {family.name: family for family in vars(self).values()}

@@ -28,9 +28,10 @@ logger = logging.getLogger("toolway")
 
 
 class Telemetry:
-    def __init__(self, store_errors: Callable[[], int]) -> None:
+    def __init__(self, store_errors: Callable[[], int], waived_checks: Callable[[], int] = int) -> None:
         self.open_runs = 0
         self._store_errors = store_errors
+        self._waived_checks = waived_checks
         self._metrics = Metrics()
         self._tracing = _tracing_if_asked_for()
         folder = shared_folder()
@@ -69,6 +70,7 @@ class Telemetry:
 
     def _snapshot(self) -> Snapshot:
         self._metrics.store_errors.series[()] = [self._store_errors()]
+        self._metrics.waived_checks.series[()] = [self._waived_checks()]
         self._metrics.dropped_lines.series[()] = [log.dropped()]
         self._metrics.open_runs.series[()] = [self.open_runs]
         return self._metrics.snapshot()

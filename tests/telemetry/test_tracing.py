@@ -10,7 +10,9 @@ from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from gateway.telemetry.telemetry import Telemetry
-from tests.harness.backend import Backend
+from tests.harness.backend import Backend, eventually
+from tests.harness.gateway import service, tool
+from tests.harness.model import call, calls
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -86,3 +88,30 @@ def test_the_sdk_is_not_imported_unless_asked_for():
     code = "import sys, gateway.telemetry.telemetry as t; t.Telemetry(int); print(*sys.modules)"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     assert "opentelemetry" not in subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+
+def test_a_run_is_a_tree_of_rounds_and_calls_under_the_clients_span(collector, serve, model, api, monkeypatch):
+    monkeypatch.setenv("FASTAPI_OTEL_AUTO_CONFIGURE", "true")  # which must add nothing
+    api.on("GET /orders/A-1", {"status": "confidential"})
+    api.on("POST /refunds", web.Response(status=500))
+    model.script(calls(call("get_order"), call("refund")), "A confidential answer.")
+    gateway = serve(service(api, {"get_order": tool("GET /orders/A-1"), "refund": tool("POST /refunds")}))
+    sent = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "vendor=1", "baggage": "user=ann"}
+    gateway.http.get("/readyz")
+    gateway.ask(stream=True, extra_headers=sent)
+    eventually(lambda: len(spans(collector)) >= 5)
+    gateway.stop()
+
+    run, *steps = spans(collector)
+    assert (run.name, run.parent_span_id.hex()) == ("invoke_agent toolway", PARENT)
+    assert [step.name for step in steps] == ["chat m", "execute_tool get_order", "execute_tool refund", "chat m"]
+    requests = [model.seen[0], *api.sent("GET"), *api.sent("POST"), model.seen[1]]
+    for step, seen in zip(steps, requests, strict=True):
+        assert (step.trace_id.hex(), step.parent_span_id) == (TRACE, run.span_id)
+        assert run.start_time_unix_nano < step.start_time_unix_nano < step.end_time_unix_nano < run.end_time_unix_nano
+        assert seen.headers["traceparent"] == f"00-{TRACE}-{step.span_id.hex()}-01"
+        assert (seen.headers["tracestate"], seen.headers.get("baggage")) == ("vendor=1", None)
+    expected = {"gen_ai.provider.name": "up", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 5}
+    assert expected.items() <= attributes(steps[0]).items()
+    assert [attributes(span).get("error.type") for span in (run, *steps)] == [None, None, None, "unknown", None]
+    assert not any(b"confidential" in seen.body for seen in collector.seen)

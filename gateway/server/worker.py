@@ -1,0 +1,151 @@
+"""One process that serves requests, and how it stops without cutting an answer off."""
+
+import asyncio
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import uvicorn
+
+from gateway.protocol.errors import ApiError
+from gateway.server.app import App
+from gateway.server.connections import KEEP_ALIVE, Connection, Connections
+from gateway.telemetry import log
+
+BACKLOG = 4096
+GRACE = 1.0  # seconds: for requests already on their way at SIGTERM, and again for the last words to be read
+_MAX_WAITING = 10_000
+_POLL = 0.05
+
+
+class Worker(uvicorn.Server):
+    server_state: Connections
+
+    def __init__(self, app: App) -> None:
+        config = uvicorn.Config(
+            app,
+            http=Connection,
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE,
+            timeout_graceful_shutdown=int(GRACE),
+        )
+        super().__init__(config)
+        self._gateway = app.gateway
+        files = _raise_open_file_limit(self._gateway.snapshot.settings.config.max_runs)
+        self.server_state = Connections(max_waiting=min(_MAX_WAITING, files // 2))
+        self._told_at = math.inf
+        self._grace = GRACE
+        self._hurried = False
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn's own would raise the signal again at the end, and so turn a clean stop into a death.
+        with on_stop_signals(self._stop):
+            yield
+
+    def _stop(self, number: int) -> None:
+        now = time.monotonic()
+        if not self.should_exit:
+            self.should_exit, self._told_at = True, now
+            self._grace = 0 if number == signal.SIGINT else GRACE
+            self._gateway.runs.ready = False
+        elif number == signal.SIGINT and now > self._told_at + 0.2:  # not the supervisor's echo of one Ctrl-C
+            self._hurried = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:
+            self.server_state.sweep()
+            if (supervisor := multiprocessing.parent_process()) and not supervisor.is_alive():
+                self._stop(signal.SIGTERM)
+        return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        timeout = self._gateway.snapshot.settings.config.shutdown_timeout
+        log.event("stopping", open_runs=len(self._gateway.runs), shutdown_timeout=timeout)
+        self.server_state.retire(self._grace)
+        await asyncio.sleep(min(self._grace, timeout))
+        await self._stop_listening(sockets or [])
+        await self._wait_for_quiet(lambda: self._hurried or time.monotonic() > self._told_at + timeout)
+        await self._end_the_rest()
+        await super().shutdown()
+
+    async def _stop_listening(self, sockets: list[socket.socket]) -> None:
+        """Closing a socket resets the connections in its queue, whose requests have been sent: take those first."""
+        queued = []
+        for server, listener in zip(self.servers, sockets, strict=True):
+            with suppress(OSError), listener.dup() as last_call:
+                server.close()
+                last_call.setblocking(False)
+                while True:
+                    queued.append(last_call.accept()[0])
+        for line in queued:
+            with suppress(OSError):
+                await asyncio.get_running_loop().connect_accepted_socket(
+                    lambda: Connection(self.config, self.server_state, self.lifespan.state), line
+                )
+
+    async def _wait_for_quiet(self, too_late: Callable[[], bool]) -> None:
+        while (self.server_state.connections or len(self._gateway.runs)) and not too_late():
+            self.server_state.sweep()
+            await asyncio.sleep(_POLL)
+
+    async def _end_the_rest(self) -> None:
+        """Runs end with an error, once their writes have. Only a write is waited for, never a client."""
+        ending = asyncio.create_task(self._gateway.runs.drain(0))
+        for connection in list(self.server_state.waiting):
+            connection.refuse(ApiError(503, "The gateway is shutting down. Try again.", code="shutting_down"))
+        last_words = time.monotonic() + GRACE
+        await self._wait_for_quiet(lambda: time.monotonic() > last_words)
+        while not ending.done():
+            for connection in self.server_state.all():
+                if connection.transport.get_write_buffer_size():
+                    connection.transport.abort()
+            await asyncio.wait([ending], timeout=_POLL)
+
+
+@contextmanager
+def on_stop_signals(stop: Callable[[int], None]) -> Iterator[None]:
+    def handle(number: int, _: object) -> None:
+        # Away from a terminal, a hang-up asks for a reload, which happens by itself.
+        if number in (signal.SIGINT, signal.SIGTERM) or on_terminal:
+            stop(number)
+
+    on_terminal = os.isatty(2)
+    numbers = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _raise_open_file_limit(max_runs: int) -> int:
+    """Take what the system allows, since the usual 1,024 would be used up by 500 streams. Returns the limit."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 8 * max_runs + 2 * _MAX_WAITING
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if files < 2 * max_runs:
+        logging.getLogger("toolway").warning(
+            "The limit of %d open files is too low for max_runs: %d. Raise it, or lower max_runs.", files, max_runs
+        )
+    return files

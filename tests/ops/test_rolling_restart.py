@@ -1,0 +1,93 @@
+"""Two replicas behind the nginx config that we ship, restarted in turn under load."""
+
+import asyncio
+import itertools
+import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.harness.backend import Gate, eventually
+from tests.harness.gateway import Running, fold, free_port, service, tool
+from tests.harness.model import Say, call, calls
+
+CLIENTS = 12
+MOST_RUNS = 5000
+SITE = Path(__file__).parents[2] / "deploy/nginx.conf"
+
+
+class Moment(Gate):
+    async def wait(self):
+        await asyncio.sleep(0.1)
+
+
+@contextmanager
+def nginx(folder, replicas):
+    port, site = free_port(), SITE.read_text()
+    for example, real in zip((8080, 8081, 8082), (port, *(replica.port for replica in replicas)), strict=True):
+        site = site.replace(f":{example}", f":{real}")
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    main = f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
+    (folder / "nginx.conf").write_text(main)
+    process = subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "nginx.log"])
+    front = Running(None, port)
+    try:
+        eventually((folder / "pid").exists)
+        yield front
+    finally:
+        front.stop()
+        process.terminate()
+        process.wait()
+
+
+def refund_then_confirm(seen):
+    messages = seen.json["messages"]
+    order = messages[0]["content"]
+    if messages[-1]["role"] == "user":
+        return calls(call("refund", order=order))
+    return Say(f"Order {order} is refunded.", pause=Moment())
+
+
+async def refund(_):
+    await Moment().wait()
+    return {"refunded": True}
+
+
+@pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
+def test_no_answer_is_lost_and_no_write_repeated(serve, model, api, redis_server, tmp_path):
+    model.script(refund_then_confirm)
+    api.on("POST /refunds", refund)
+    shop = service(api, {"refund": tool("POST /refunds", {"order": "string"})})
+
+    def start(port=None):
+        return serve(shop, process=True, store=redis_server.url, port=port)
+
+    replicas, orders, answers, enough = [start(), start()], itertools.count(), {}, threading.Event()
+
+    def keep_asking(front):
+        while not enough.is_set() and (order := next(orders)) < MOST_RUNS:
+            chunks = front.ask(messages=[{"role": "user", "content": str(order)}], stream=True)  # with no retries
+            answers[order] = fold(chunks)["text"]
+
+    with nginx(tmp_path, replicas) as front, ThreadPoolExecutor(CLIENTS) as pool:
+        front.client()
+        clients = [pool.submit(keep_asking, front) for _ in range(CLIENTS)]
+        try:
+            for old in replicas:
+                eventually(lambda old=old: len(old.log("run")) > CLIENTS)
+                old.process.terminate()
+                assert old.process.wait(30) == 0
+                new = start(old.port)
+                eventually(lambda new=new: new.log("run"))
+        finally:
+            enough.set()
+        for client in clients:
+            client.result()
+
+    assert sum(line["open_runs"] for old in replicas for line in old.log("stopping")) > 0
+    assert answers == {order: f"Order {order} is refunded." for order in range(len(answers))}
+    assert sorted(int(seen.json["order"]) for seen in api.seen) == sorted(answers)
