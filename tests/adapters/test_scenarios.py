@@ -1,0 +1,389 @@
+"""One set of loop scenarios, through a real gateway and the OpenAI SDK, on each of the three APIs."""
+
+import base64
+import itertools
+import json
+from contextlib import closing
+from types import SimpleNamespace
+
+import openai
+import pydantic
+import pytest
+from aiohttp import web
+
+from tests.harness.apis import MODELS, frames
+from tests.harness.backend import Gate, streamed
+from tests.harness.gateway import QUESTION, fold, service, tool
+from tests.harness.model import Say, call, calls
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG_URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+ASKED = ("user", QUESTION[0]["content"])
+LOCATE = {"type": "function", "function": {"name": "locate", "parameters": {"type": "object", "properties": {}}}}
+TOOLS = {
+    "get_order": tool("GET /orders/{id}", {"id": "string"}),
+    "get_label": tool("GET /label"),
+    "refund": tool("POST /refunds", {"id": "string"}, strict=True),
+}
+translated = pytest.mark.parametrize("model", ["responses", "anthropic"], indirect=True)
+
+
+@pytest.fixture(params=MODELS)
+def model(request):
+    with closing(MODELS[request.param]()) as scripted:
+        yield scripted
+    assert scripted.refusals == []
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "streamed"])
+def stream(request):
+    return request.param
+
+
+def upstream(model):
+    return {"base_url": model.base_url, "api": model.api, "api_key": f"key-of-{model.api}"}
+
+
+@pytest.fixture
+def start(serve, model, api, stream):
+    """Starts a gateway, and gives a function that asks it and reports streamed and plain answers alike."""
+    api.on("GET /orders/A", {"eta": "Monday"})
+    api.on("GET /orders/B", {"eta": "Friday"})
+    api.on("GET /label", web.Response(body=PNG, content_type="image/png"))
+    api.on("POST /refunds", {"refunded": True})
+
+    def started(**config):
+        gateway = serve(service(api, TOOLS), **{"upstreams": {"up": upstream(model)}, "relay": "never", **config})
+
+        def ask(**fields):
+            if not stream:
+                return summed_up(gateway.ask(**fields).to_dict())
+            chunks = gateway.ask(stream=True, stream_options={"include_usage": True}, **fields)
+            deltas = [choice.delta.to_dict() for chunk in chunks for choice in chunk.choices]
+            return SimpleNamespace(**fold(chunks), reasoning="".join(d.get("reasoning_content", "") for d in deltas))
+
+        ask.gateway = gateway
+        return ask
+
+    return started
+
+
+@pytest.fixture
+def ask(start):
+    return start()
+
+
+def summed_up(completion):
+    [choice] = completion["choices"]
+    message = choice["message"]
+    return SimpleNamespace(
+        text=message["content"] or "",
+        finish=choice["finish_reason"],
+        calls=[{"id": made["id"], **made["function"]} for made in message.get("tool_calls", ())],
+        ran=completion.get("server_tool_calls", []),
+        usage=completion["usage"],
+        reasoning=message.get("reasoning_content", ""),
+    )
+
+
+def statuses(answer):
+    return [(entry["name"], entry["status"]) for entry in answer.ran]
+
+
+def handed_back(answer, result):
+    """The messages that a client adds once it has run its own calls."""
+    made = [
+        {"id": each["id"], "type": "function", "function": {"name": each["name"], "arguments": each["arguments"]}}
+        for each in answer.calls
+    ]
+    results = [{"role": "tool", "tool_call_id": each["id"], "content": result} for each in made]
+    return [{"role": "assistant", "content": answer.text or None, "tool_calls": made}, *results]
+
+
+def test_a_conversation(model, ask):
+    model.script("Monday, señor 😀")
+    answer = ask(
+        messages=[
+            {"role": "system", "content": "Be brief."},
+            {"role": "developer", "content": [{"type": "text", "text": "Be kind."}]},
+            {"role": "user", "content": "Hi"},
+            {"role": "assistant", "content": "Hello."},
+            *QUESTION,
+        ]
+    )
+    assert (answer.text, answer.finish) == ("Monday, señor 😀", "stop")
+    rules = [("system", "Be brief."), ("system", "Be kind.")]
+    assert model.heard() == [*rules, ("user", "Hi"), ("assistant", "Hello."), ASKED]
+    headers = model.seen[0].headers
+    assert headers["x-api-key" if model.api == "anthropic" else "authorization"].endswith(f"key-of-{model.api}")
+
+
+def test_parallel_calls_and_a_second_round(model, api, ask):
+    model.script(
+        calls(call("get_order", id="A"), call("get_order", id="B"), text="Looking."),
+        calls(call("refund", id="B")),
+        "Refunded.",
+    )
+    answer = ask()
+    assert (answer.text, answer.finish) == ("Looking.\n\nRefunded.", "stop")
+    assert statuses(answer) == [("get_order", "ok"), ("get_order", "ok"), ("refund", "ok")]
+    assert [seen.json for seen in api.sent("POST")] == [{"id": "B"}]
+    assert [entry if entry[0] != "result" else json.loads(entry[1]) for entry in model.heard()] == [
+        ASKED,
+        ("assistant", "Looking."),
+        ("call", "get_order", {"id": "A"}),
+        ("call", "get_order", {"id": "B"}),
+        {"eta": "Monday"},
+        {"eta": "Friday"},
+        ("call", "refund", {"id": "B"}),
+        {"refunded": True},
+    ]
+
+
+def test_calls_that_go_wrong_are_explained_to_the_model(model, api, ask):
+    api.on("GET /orders/C", web.json_response({"message": "No such order"}, status=404))
+    model.script(calls(call("get_order", id="C"), call("get_order", id=5), call("made_up")), "Sorry.")
+    answer = ask()
+    assert (answer.text, [status for _, status in statuses(answer)]) == ("Sorry.", ["failed", "invalid", "invalid"])
+    missing, mistyped, unknown = model.results()
+    assert "No such order" in missing and "string" in mistyped and "made_up" in unknown
+    if model.api == "anthropic":
+        assert all(block["is_error"] for block in model.requests[-1]["messages"][-1]["content"])
+
+
+def test_images_in_the_prompt_and_in_a_result(model, ask):
+    model.script(calls(call("get_label")), "They match.")
+    urls = [PNG_URL, "https://example.com/parcel.jpg"]
+    content = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    assert ask(messages=[{"role": "user", "content": content}]).text == "They match."
+    assert [entry[1] for entry in model.heard() if entry[0] == "image"] == [*urls, PNG_URL]
+
+
+ORDER = {"type": "function", "function": {"name": "get_order"}}
+ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [ORDER]}}
+FLAT_ORDER = {"type": "function", "name": "get_order"}
+
+
+@pytest.mark.parametrize(
+    ("choice", "responses", "anthropic"),
+    [
+        ("required", "required", {"type": "any"}),
+        (ORDER, FLAT_ORDER, {"type": "tool", "name": "get_order"}),
+        (ALLOWED, {"type": "allowed_tools", "mode": "required", "tools": [FLAT_ORDER]}, {"type": "any"}),
+    ],
+    ids=["required", "named", "allowed"],
+)
+def test_a_forced_choice_holds_for_the_first_round(model, ask, choice, responses, anthropic):
+    model.script(calls(call("get_order", id="A")), "Monday.")
+    assert ask(tool_choice=choice).text == "Monday."
+    first, second = (request.get("tool_choice", "auto") for request in model.requests)
+    assert first == {"chat": choice, "responses": responses, "anthropic": anthropic}[model.api]
+    assert "auto" in json.dumps(second)
+    narrowed = choice == ALLOWED and model.api == "anthropic"
+    assert list(model.tools()) == (["get_order"] if narrowed else list(TOOLS))
+
+
+def test_the_last_round_may_not_call(model, api, start):
+    model.script(calls(call("get_order", id="A")), calls(call("refund", id="A")))
+    assert start(loop={"max_rounds": 2})().finish == "length"
+    assert model.requests[-1]["tool_choice"] in ("none", {"type": "none"})
+    assert not api.sent("POST")
+
+
+def test_only_strict_tools_are_strict(model, ask):
+    ask(tools=[LOCATE])
+    tools = model.tools()
+    assert [name for name in tools if tools[name].get("strict", model.api == "responses")] == ["refund"]
+    assert tools["refund"].get("parameters", tools["refund"].get("input_schema"))["additionalProperties"] is False
+
+
+def test_structured_output(model, ask, stream):
+    class Delivery(pydantic.BaseModel):
+        day: str
+
+    model.script(calls(call("get_order", id="A"), text="Looking."), '{"day": "Monday"}')
+    completions, request = ask.gateway.client().chat.completions, {"model": "m", "messages": QUESTION}
+    if stream:
+        with completions.stream(**request, response_format=Delivery) as events:
+            completion = events.get_final_completion()
+    else:
+        completion = completions.parse(**request, response_format=Delivery)
+    assert completion.choices[0].message.parsed == Delivery(day="Monday")
+    field, key = {
+        "chat": ("response_format", "json_schema"),
+        "responses": ("text", "format"),
+        "anthropic": ("output_config", "format"),
+    }[model.api]
+    assert model.requests[-1][field][key]["schema"]["required"] == ["day"]
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_a_reply_that_was_stopped_runs_nothing(model, api, ask, finish):
+    model.script(Say("I will", [call("refund", '{"id": "A' if finish == "length" else {"id": "A"})], finish))
+    answer = ask()
+    assert (answer.text, answer.finish, answer.calls) == ("I will", finish, [])
+    assert not api.seen
+
+
+def test_usage_is_summed_with_cached_and_reasoning_tokens(model, ask):
+    def usage(prompt, cached, written, completion, reasoning):
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": written},
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
+        }
+
+    model.script(
+        Say(calls=[call("get_order", id="A")], usage=usage(100, 0, 90, 20, 15)),
+        Say("Monday.", usage=usage(150, 90, 50, 5, 2)),
+    )
+    assert ask().usage == usage(250, 90, 140, 25, 17)
+
+
+def test_a_refusal_keeps_its_status_and_words(model, ask):
+    model.script(model.error(400, "The prompt is too long."))
+    with pytest.raises(openai.BadRequestError, match="The prompt is too long"):
+        ask()
+    assert len(model.seen) == 1
+
+
+def test_an_overloaded_round_is_asked_again(model, api, ask):
+    model.script(calls(call("refund", id="A")), model.error(529, "Overloaded"), "Refunded.")
+    assert ask().text == "Refunded."
+    assert len(api.sent("POST")) == 1 and model.requests[1] == model.requests[2]
+
+
+def thoughts(model):
+    return [entry[1] for entry in model.heard() if entry[0] == "reasoning"]
+
+
+def test_reasoning_is_shown_and_comes_back_in_each_round(model, ask):
+    model.script(
+        Say("Looking.", [call("get_order", id="A")], reasoning="First, "),
+        Say(calls=[call("refund", id="A")], reasoning="then, "),
+        Say("Done.", reasoning="last."),
+    )
+    assert ask().reasoning == "First, then, last."
+    kinds = ["user", "reasoning", "assistant", "call", "result", "reasoning", "call", "result"]
+    assert [entry[0] for entry in model.heard()] == kinds
+    assert thoughts(model) == ["First, ", "then, "]
+
+
+def test_reasoning_survives_a_round_shared_with_the_client(model, api, ask):
+    model.script(Say(calls=[call("locate"), call("refund", id="A")], reasoning="Both."), "Done.")
+    first = ask(tools=[LOCATE])
+    assert (first.finish, [(made["name"], made["arguments"]) for made in first.calls]) == (
+        "tool_calls",
+        [("locate", "{}")],
+    )
+    second = ask(tools=[LOCATE], messages=[*QUESTION, *handed_back(first, "Oslo"), {"role": "user", "content": "So?"}])
+    assert second.text == "Done." and len(api.sent("POST")) == 1
+    assert [entry[0] for entry in model.heard()] == ["user", "reasoning", "call", "call", "result", "result", "user"]
+    assert "Oslo" in model.results()
+
+
+@translated
+def test_reasoning_survives_a_call_of_the_clients_alone_with_no_server_tool_on_offer(model, ask):
+    model.script(Say(calls=[call("locate")], reasoning="Where?"), "Oslo.")
+    request = {"tools": [LOCATE], "extra_body": {"server_tools": []}}
+    first = ask(**request)
+    assert ask(**request, messages=[*QUESTION, *handed_back(first, "Oslo")]).text == "Oslo."
+    assert thoughts(model) == ["Where?"]
+
+
+def next_turn(model, ask, *opening):
+    """A turn with hidden rounds, and the messages of the turn after it."""
+    model.script(Say(calls=[call("get_order", id="A")], reasoning="Look."), Say("Monday.", reasoning="Tell."))
+    first = ask(messages=[*opening, *QUESTION], user="ann")
+    return [*opening, *QUESTION, {"role": "assistant", "content": first.text}, {"role": "user", "content": "And B?"}]
+
+
+def test_reasoning_and_results_come_back_in_the_next_turn(model, ask):
+    ask(messages=next_turn(model, ask), user="ann")
+    assert thoughts(model)[0] == "Look." and "Monday" in model.results()[0]
+    assert model.heard()[-2:] == [("assistant", "Monday."), ("user", "And B?")]
+
+
+@translated
+def test_stale_reasoning_is_dropped_once_and_newer_reasoning_is_kept(model, ask):
+    messages = next_turn(model, ask)
+    model.secret = "another account"
+    model.script(Say(calls=[call("get_order", id="B")], reasoning="Fresh."), "Friday.")
+    assert ask(messages=messages, user="ann").text == "Friday."
+    assert thoughts(model) == ["Fresh."] and len(model.results()) == 2
+    model.refusals.pop()
+
+
+@pytest.mark.parametrize("model", ["anthropic"], indirect=True)
+def test_a_change_of_tools_costs_the_thinking_and_not_the_answer(model, ask):
+    messages = next_turn(model, ask)
+    model.script("Friday.")
+    assert ask(messages=messages, user="ann", tools=[LOCATE]).text == "Friday."
+    assert "signature" in model.refusals.pop() and model.results()
+
+
+@pytest.mark.parametrize("model", ["anthropic"], indirect=True)
+def test_a_history_of_calls_with_no_thinking_is_accepted(model, ask):
+    made = SimpleNamespace(text="", calls=[{"id": "functions.locate:0", "name": "locate", "arguments": ""}])
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    assert ask(messages=[*QUESTION, *handed_back(made, "Oslo")], tools=[LOCATE], extra_body=thinking).text == "Hello."
+
+
+@pytest.mark.parametrize("model", ["responses"], indirect=True)
+def test_a_model_that_refuses_to_be_asked_for_reasoning(model, ask):
+    error = {"message": "Encrypted content is not supported with this model.", "param": "include"}
+    model.script(lambda seen: web.json_response({"error": error}, status=400) if "include" in seen.json else "Hi.")
+    assert ask().text == ask().text == "Hi."
+    assert len(model.seen) == 3
+
+
+@translated
+def test_what_cannot_be_honoured_never_leaves_the_gateway(model, ask):
+    with pytest.raises(openai.BadRequestError) as raised:
+        ask(logit_bias={"7": 100})
+    assert raised.value.param == "logit_bias" and not model.seen
+
+
+@pytest.mark.parametrize(("model", "other"), list(itertools.permutations(MODELS, 2)), indirect=["model"])
+def test_fallback_to_another_api_after_a_write(model, other, api, start):
+    refund = call("refund", id="A") | {"id": "toolu_1" if model.api == "anthropic" else "functions.refund:0"}
+    model.script(Say("Refunding.", [refund], reasoning="Private."), streamed(None))
+    with closing(MODELS[other]()) as second:
+        second.script(Say(calls=[call("get_order", id="A")], reasoning="Mine."), "Refunded.")
+        ask = start(upstreams={"one": upstream(model), "two": upstream(second)}, models={"m": ["one/a", "two/b"]})
+        answer = ask()
+    assert (answer.text, answer.finish, second.refusals) == ("Refunding.\n\nRefunded.", "stop", [])
+    assert len(api.sent("POST")) == 1
+    assert second.heard()[:3] == [ASKED, ("assistant", "Refunding."), ("call", "refund", {"id": "A"})]
+    assert thoughts(second) == ["Mine."]
+
+
+@pytest.mark.parametrize("stream", [True])
+def test_text_and_calls_are_relayed_while_the_model_is_still_writing(model, start):
+    gate = Gate()
+    model.script(Say("Looking.", [call("get_order", id="A")], pause=gate), "Monday.")
+    client = start(relay="always").gateway.client()
+    chunks, arguments = [], ""
+    for chunk in client.chat.completions.create(model="m", messages=QUESTION, stream=True):
+        chunks.append(chunk)
+        arguments += "".join(made.function.arguments for made in chunk.choices[0].delta.tool_calls or ())
+        if arguments.endswith("}"):
+            gate.open()
+    answer = fold(chunks)
+    assert answer["text"] == "Looking.\n\nMonday."
+    assert [json.loads(made["arguments"]) for made in answer["calls"]] == [{"id": "A"}]
+
+
+@translated
+@pytest.mark.parametrize("stream", [True])
+def test_a_stream_cut_off_after_a_whole_write_call_is_an_error_and_runs_nothing(model, api, ask):
+    def cut_off(seen):
+        whole = model.whole(Say("Refunding.", [call("refund", id="A"), call("get_label")]), seen.json)
+        return streamed(*frames(model.events(whole))[: -model.closing_events])
+
+    model.script(cut_off)
+    with pytest.raises(openai.APIError, match="before the reply was whole"):
+        ask()
+    assert not api.sent("POST")
