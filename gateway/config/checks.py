@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
 
 from gateway.config.connection import ConnectionConfig
 from gateway.config.gateway import GatewayConfig
@@ -54,6 +55,15 @@ def _secrets(config: GatewayConfig, source: Source) -> Findings:
         for field, digest in hashes:
             if owners.setdefault(digest, name) != name:
                 yield ("keys", name, field), f"is the same as that of the key '{owners[digest]}'"
+
+
+def idle_grants(config: GatewayConfig, tools: Collection[str]) -> Findings:
+    """Only a warning, so that a tool can be taken away without touching the keys."""
+    for section, holders in (("teams", config.teams), ("keys", config.keys)):
+        for name, holder in holders.items():
+            for index, pattern in enumerate(holder.tools or ()):
+                if pattern != "*" and not any(fnmatchcase(tool, pattern) for tool in tools):
+                    yield (section, name, "tools", index), f"matches no tool. {choices(pattern, tools)}"
 
 
 def check_service(service: ServiceConfig, keys: Collection[str]) -> Findings:

@@ -1,9 +1,10 @@
 """The models of gateway.yaml."""
 
+import base64
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from gateway.config.connection import ConnectionConfig
 from gateway.config.files import absolute
@@ -53,7 +54,7 @@ class Price(Model):
 def _store_url(url: str, info: ValidationInfo) -> str:
     if url.startswith(_SQLITE) and url != _SQLITE:
         return f"{_SQLITE}{absolute(info.context or Path(), url.removeprefix(_SQLITE))}"
-    if url and not url.partition("://")[0].startswith(("redis", "unix")):
+    if url and not url.partition("://")[0].startswith("redis"):
         raise ValueError("must be a redis://, rediss:// or sqlite:/// address, such as sqlite:///state.db")
     return url
 
@@ -109,7 +110,19 @@ class KeyConfig(TeamConfig):
 
 class WebhookConfig(Model):
     url: Url = doc(..., "Gets a POST for each call that is held.")
-    secret: Secret = doc(..., "Signs it, as Standard Webhooks specifies.")
+    secret: Secret = doc(..., "Signs it, as Standard Webhooks specifies: `whsec_` and the key in base64.")
+
+    @property
+    def signing_key(self) -> bytes:
+        if self.secret.startswith("whsec_"):
+            return base64.b64decode(self.secret.removeprefix("whsec_") + "==")
+        return self.secret.encode()
+
+    @model_validator(mode="after")
+    def _has_a_key(self) -> "WebhookConfig":
+        if not self.signing_key:
+            raise ValueError("the secret has no base64 after whsec_")
+        return self
 
 
 class ApprovalsConfig(Model):

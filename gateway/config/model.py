@@ -22,7 +22,11 @@ class Model(BaseModel):
         if value is None:
             return {}
         if isinstance(value, dict):
-            return {name: item for name, item in value.items() if item is not None or name not in cls.model_fields}
+            return {name: item for name, item in value.items() if item is not None or not cls._needs_value(name)}
         if cls.short_form and not isinstance(value, cls):
             return {cls.short_form: value}
         return value
+
+    @classmethod
+    def _needs_value(cls, name: str) -> bool:
+        return name in cls.model_fields and cls.model_fields[name].default is not None

@@ -89,10 +89,10 @@ class Source:
         self.problems.append(Problem(self.problem((), "").file, error.line, "", error.message))
 
     def _fill(self, node: Node, path: Place, variables: Variables) -> Any:
-        section = path[2] if path[0] == "tools" and len(path) > 2 else path[0]
+        section, *inside = path[2:] if path[0] == "tools" and len(path) > 2 else path
         value = node.value
         if node.children is not None:
-            if section in _TEMPLATES and len(path) > path.index(section) + (section != "body"):
+            if section == "body" or (section in _TEMPLATES and inside):
                 self._refuse_bare_template(node, path)
             filled = {step: self._fill(child, (*path, step), variables) for step, child in node.children.items()}
             return filled if isinstance(value, dict) else list(filled.values())

@@ -60,7 +60,9 @@ class Variables:
                 missing.append(str(error))
                 return "unset"
             self.secrets.update(credentials.in_variable(value, reference["name"] or "", path))
-            return value.replace("{", "\\{") if template and path[0] != "upstreams" else value
+            if template and value.endswith("\\") and text.startswith("{", reference.end()):
+                malformed.append("the variable ends in a backslash, which would escape the { after it")
+            return value.replace("{", "\\{") if template else value
 
         filled = _REFERENCE.sub(replace, text)
         if missing or malformed:

@@ -1,0 +1,1 @@
+"""`toolway demo`: the gateway, the example shop, and a stand-in for a model."""

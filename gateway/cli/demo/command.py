@@ -1,0 +1,133 @@
+"""Starts the shop and a real `toolway serve`, takes the tour, and stays up."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import httpx
+import typer
+import uvicorn
+
+from gateway.cli.common import PortOption, fail
+from gateway.cli.demo import stand_in
+from gateway.cli.demo.tour import Tour, TourFailed
+from gateway.cli.shop import create_shop
+
+_HOST = "127.0.0.1"
+_PACKAGED = Path(__file__).with_name("shop.yaml")  # the wheel's copy of the repository's file
+_SHOP_TOOLS = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "tools" / "shop.yaml"
+
+_INVITATION = """
+The gateway is still up. Try it:
+
+  curl {url}/v1/chat/completions -H 'Content-Type: application/json' \\
+    -d '{{"model": "{model}", "messages": [{{"role": "user", "content": "List my orders."}}]}}'
+
+  from openai import OpenAI
+  client = OpenAI(base_url="{url}/v1", api_key="unused")
+  messages = [{{"role": "user", "content": "Where is order A-1043?"}}]
+  print(client.chat.completions.create(model="{model}", messages=messages).choices[0].message.content)
+
+Console, where further refunds wait for you: {url}/console
+The shop's tools: {tools}
+The log: {log}
+Ctrl-C stops it."""
+
+
+def demo(
+    port: PortOption = 8080,
+    upstream: Annotated[
+        str | None, typer.Option(metavar="URL", help="A real model's base URL. Its key is read from UPSTREAM_API_KEY.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model to ask there.")] = None,
+) -> None:
+    """Watch a request go through the gateway and an example shop. It needs no key and no Redis."""
+    if bool(upstream) != bool(model):
+        fail("--upstream and --model go together.")
+    _require_free(port)
+    url, model = f"http://{_HOST}:{port}", model or stand_in.MODEL
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt, typer.Abort), ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="toolway-demo-")))
+        shop, log = stack.enter_context(_shop()), folder / "gateway.log"
+        gateway = stack.enter_context(_gateway(log, port, upstream or f"{shop}/stand-in", shop))
+        client = stack.enter_context(httpx.Client(base_url=url, timeout=None, trust_env=False))
+        while not _is_ready(client):
+            if gateway.poll() is not None:
+                fail(f"The gateway did not start:\n{log.read_text()}")
+            time.sleep(0.05)
+        who = f"{model} at {upstream}" if upstream else "a scripted stand-in, not a real one (see --upstream)"
+        typer.echo(f"Gateway: {url}\nShop:    {shop}\nModel:   {who}\n\nOne request; the gateway runs the calls:\n")
+        try:
+            Tour(client).run(model)
+        except TourFailed as error:
+            fail(f"\nThe request failed: {error}")
+        typer.echo(_INVITATION.format(url=url, model=model, tools=_SHOP_TOOLS, log=log))
+        if gateway.wait():
+            fail(f"The gateway stopped:\n{log.read_text()[-2000:]}")
+    typer.echo("\nStopped.")
+
+
+def _require_free(port: int) -> None:
+    """Or the tour would talk to whatever has the port."""
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        fail(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port.")
+
+
+def _is_ready(client: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        return client.get("/readyz").is_success
+    return False
+
+
+@contextmanager
+def _shop() -> Iterator[str]:
+    app = create_shop()
+    app.include_router(stand_in.router, prefix="/stand-in", include_in_schema=False)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
+    with socket.create_server((_HOST, 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        address = f"http://{_HOST}:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join(5)
+
+
+@contextmanager
+def _gateway(log: Path, port: int, upstream: str, shop: str) -> Iterator[subprocess.Popen[bytes]]:
+    config = {
+        "upstreams": {"demo": {"base_url": upstream, "api_key": "${UPSTREAM_API_KEY:-}"}},
+        "tools": [str(_SHOP_TOOLS)],
+        "store": "sqlite:///state.db",
+        "record_content": True,  # for the console
+        "shutdown_timeout": "1s",
+    }
+    path = log.with_name("gateway.yaml")
+    path.write_text(json.dumps(config, ensure_ascii=False), encoding="utf-8")
+    # -P keeps a folder named gateway, in the working directory, from being imported in place of ours.
+    command = [sys.executable, "-P", "-m", "gateway", "serve", "-c", str(path), "--port", str(port)]
+    environment = os.environ | {"SHOP_URL": shop}
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.wait()
