@@ -1,6 +1,7 @@
 """What each key has used, by day (UTC), team and model. It is added up in memory, off the request's path."""
 
 import asyncio
+import operator
 import time
 from asyncio import Future
 from datetime import UTC, datetime
@@ -78,7 +79,7 @@ class Usage:
 
     def _add(self, day: int, key: str, group: tuple[str | None, str], amounts: list[int]) -> None:
         sums = self._unsaved.setdefault((day, key), {})
-        sums[group] = list(map(int.__add__, sums[group], amounts)) if group in sums else amounts
+        sums[group] = list(map(operator.add, sums[group], amounts)) if group in sums else amounts
         self._timer = self._timer or asyncio.get_running_loop().call_later(FLUSH_EVERY, self._flush)
 
     def _flush(self) -> list[Future[None]]:
@@ -88,7 +89,7 @@ class Usage:
         saving = []
         for (day, key), sums in unsaved.items():
             fields = {
-                msgspec.json.encode((*group, measure)).decode(): min(amount, 2**53)
+                msgspec.json.encode((*group, measure)).decode(): int(min(max(amount, 0), 2**53))
                 for group, amounts in sums.items()
                 for measure, amount in zip(_MEASURES, amounts, strict=True)
             }

@@ -15,9 +15,10 @@ from gateway.store.redis_links import Link
 
 MAX_BYTES = 4 << 20  # of values in one call or reply, give or take the last one
 FORMAT_LIFE_MS = 400 * 86_400_000
-TICK = 0.1
-PATIENCE = 7  # ticks without an answer that make an outage
-CONNECT_PATIENCE = 30
+TICK = 0.02
+PATIENCE = 35  # ticks without an answer that make an outage
+CONNECT_PATIENCE = 150
+BYTES_PER_TICK = 128 << 10  # that a slow network is trusted to carry
 
 SCRIPT = (
     f"local BUCKETS, MAX_BYTES = {BUCKETS}, {MAX_BYTES} " + (files(__package__) / "operations.lua").read_text("utf-8")
@@ -122,7 +123,7 @@ class RedisStore(BatchingStore):
                     size += len(operation.value)
                     if size > MAX_BYTES:
                         break
-            results = await self._call(keys, listed, values, PATIENCE + (size >> 19))
+            results = await self._call(keys, listed, values, PATIENCE + size // BYTES_PER_TICK)
             for operation, result in zip(batch, results, strict=False):
                 operation.resolve(None if result is None else _READERS[operation.kind](result))
             batch = batch[len(results) :]

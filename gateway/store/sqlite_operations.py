@@ -24,7 +24,9 @@ SCHEMA = [
     *(f"CREATE INDEX {table}_expiry ON {table} (expires)" for table in TABLES),
     "CREATE UNIQUE INDEX entries_member ON entries (name, member)",
     "CREATE INDEX entries_order ON entries (name, place, expires)",
+    "CREATE INDEX leases_live ON leases (name, expires)",
 ]
+_UPDATE = "DO UPDATE SET expires = excluded.expires, value = excluded.value"
 _SWEEP_ROWS = 1000
 
 
@@ -72,8 +74,7 @@ class Transaction:
         if ttl_ms <= 0:
             return
         self._sql(
-            "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (name, member) DO UPDATE SET expires = excluded.expires, value = excluded.value",
+            f"INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT (name, member) {_UPDATE}",
             (name, member, self._after(ttl_ms), self._now, operation.value),
         )
         live = "SELECT place FROM entries WHERE name = :name AND expires > :now"
@@ -126,11 +127,11 @@ class Transaction:
 
     def _hold(self, slots: str, leases: Sequence[str], ttl_ms: int) -> None:
         # One statement for all, since each has to win the GIL back from the event loop.
-        values = (self._prefix + slots, msgspec.json.encode(leases).decode())
+        name, listed = self._prefix + slots, msgspec.json.encode(leases).decode()
         if ttl_ms > 0:
-            self._sql("REPLACE INTO leases SELECT ?1, value, ?3 FROM json_each(?2)", (*values, self._after(ttl_ms)))
+            self._sql("REPLACE INTO leases SELECT ?, value, ? FROM json_each(?)", (name, self._after(ttl_ms), listed))
         else:
-            self._sql("DELETE FROM leases WHERE name = ? AND lease IN (SELECT value FROM json_each(?))", values)
+            self._sql("DELETE FROM leases WHERE name = ? AND lease IN (SELECT value FROM json_each(?))", (name, listed))
 
     def _slots_held(self, slots: str) -> int:
         return int(self._live("count(*) FROM leases", self._prefix + slots)[0])
@@ -148,7 +149,7 @@ class Transaction:
 
     def _save_tally(self, name: str, value: object, expires: int) -> None:
         self._sql(
-            "INSERT INTO tallies VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET expires = ?2, value = ?3",
+            f"INSERT INTO tallies VALUES (?, ?, ?) ON CONFLICT (name) {_UPDATE}",
             (self._prefix + name, expires, msgspec.msgpack.encode(value)),
         )
 

@@ -87,6 +87,16 @@ async def test_neither_a_blocked_loop_nor_a_burst_is_an_outage(connect, redis_se
     assert store.errors == 0
 
 
+async def test_a_large_reply_reaches_a_loop_that_is_busy_in_every_turn(connect, redis_server):
+    store = connect(redis_server.url)
+    await store.put("k", bytes(3 << 20), 60)
+    reading = store.get("k")
+    while not reading.done():
+        time.sleep(0.06)
+        await asyncio.sleep(0)
+    assert len(reading.result().value) == 3 << 20
+
+
 async def test_a_newer_format_is_refused(connect, redis_server):
     redis_server.client.set("toolway:format", 2)
     with pytest.raises(NotApplied, match=r"format 2.*upgrade"):
