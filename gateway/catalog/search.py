@@ -56,7 +56,7 @@ _ACTIONS = {
     "<create>": "create add new make start register 创建 新建 添加 新增",
     "<buy>": "buy purchase 购买",
     "<update>": "update change edit modify set rename fix replace 更新 修改 更改 编辑",
-    "<delete>": "delete remove erase drop rid wipe cancel revoke 删除 移除 删掉 取消",
+    "<delete>": "delete remove erase drop wipe cancel revoke 删除 移除 删掉 取消",
 }
 _ACTION_OF = {word: action for action, words in _ACTIONS.items() for word in words.split()}
 

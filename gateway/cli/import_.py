@@ -12,6 +12,7 @@ from gateway.catalog.openapi.document import Document, Operation, Unusable, well
 from gateway.catalog.openapi.importer import Imported, Importer, name_operations
 from gateway.catalog.openapi.wording import plain, words
 from gateway.catalog.openapi.writer import tool_file
+from gateway.config.schemas import editor_header
 from gateway.config.yaml import YamlError, parse
 from gateway.policy.keys import matches
 
@@ -82,7 +83,7 @@ def import_(
     if output:
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
-            output.write_text(text, encoding="utf-8")
+            output.write_text(f"{editor_header('tools', output.parent)}\n{text}", encoding="utf-8")
         except OSError as error:
             _fail(f"Cannot write {output}: {error.strerror}.")
     else:

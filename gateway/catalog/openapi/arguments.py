@@ -106,6 +106,9 @@ class Request:
             if not re.search("^text/|xml|yaml", media):
                 raise Unusable(f"its body is {media}, which a model cannot write")
             raw = {"type": "string", "description": f"The request's body, as {media}."}
+            if source.get("properties"):
+                raw["description"] += f" Its fields are {', '.join(source['properties'])}."
+                self.notes.append(f"the model writes its {media} by hand, and nothing checks it")
         elif not source.keys() & {"oneOf", "anyOf"} and (source.get("properties") or place == "form"):
             self.sections[place] = {}
             self.extras = bool(source.get("additionalProperties", not source.get("properties")))

@@ -59,7 +59,7 @@ class Importer:
             raise Unusable(f"it does not say which server to call; add --base-url https://HOST{urlsplit(url).path}")
         self._credentials = Credentials(document, service, url, list(operations.values()))
         self._failures = Failures(document)
-        url = url if "${" in url else f"${{{service.upper()}_URL:-{url.rstrip('/')}}}"
+        url = url if "{" in url else f"${{{service.upper()}_URL:-{url.rstrip('/')}}}"
         self._service: Json = {"service": service, "base_url": url, **self._credentials.service}
 
     def run(self) -> Imported:

@@ -18,7 +18,7 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _COPIED = ("enum", "const", "multipleOf", "uniqueItems", *_LOWER_BOUNDS, *_UPPER_BOUNDS)
-_FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
+_FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid")
 _UNIONS = ("oneOf", "anyOf")
 _MAX_NODES = 2000  # of one argument; a few references can stand for millions
 
@@ -107,6 +107,8 @@ class Converter:
                 schema[exclusive] = schema.pop(bound)
         if source.get("format") in _FORMATS:
             schema["format"] = source["format"]
+        elif source.get("format") == "byte" or source.get("contentEncoding") == "base64":
+            schema["pattern"] = "^[A-Za-z0-9+/_-]*={0,2}$"  # base64
         with suppress(KeyError, ValueError):  # a pattern in another dialect is left to the API
             jsonschema_rs.validator_for({"pattern": source["pattern"]})
             schema["pattern"] = source["pattern"]

@@ -11,7 +11,8 @@ from gateway.catalog.openapi.document import PLACEHOLDER, Operation
 MAX_NAME = 64
 _WORD = re.compile(r"[A-Z]+s?\d*(?![a-z])|[A-Z]?[a-z]+\d*|\d+")
 _LINK = re.compile(r"!?\[([^\[\]]*)\]\([^()]*\)")
-_MARKUP = re.compile(r"</?(?:a|b|br|code|div|em|h\d|i|img|li|ol|p|pre|span|strong|ul)(?:\s[^<>]*)?/?>|\*\*", re.I)
+_INLINE_MARKUP = re.compile(r"</?(?:a|b|code|em|i|img|span|strong)(?:\s[^<>]*)?/?>|\*\*", re.I)
+_BLOCK_MARKUP = re.compile(r"</?(?:br|div|h\d|li|ol|p|pre|table|td|th|tr|ul)(?:\s[^<>]*)?/?>", re.I)
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?= )|[。！？]")
 
 
@@ -31,7 +32,8 @@ def unique(name: str, taken: Container[str]) -> str:
 
 def plain(text: object, limit: int) -> str:
     """One line without markup, cut to `limit` at the end of a sentence where there is one."""
-    unmarked = html.unescape(_MARKUP.sub(" ", _LINK.sub(r"\1", str(text or "")).replace("**", "")))
+    unlinked = _LINK.sub(r"\1", str(text or "")[: limit * 20])
+    unmarked = html.unescape(_BLOCK_MARKUP.sub(" ", _INLINE_MARKUP.sub("", unlinked)))
     line = "".join(filter(str.isprintable, " ".join(unmarked.split())))
     if len(line) <= limit:
         return line

@@ -1,0 +1,85 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.catalog.search import FIRST_OFFER, ToolIndex
+from gateway.protocol.prompt import ToolDefinition
+from tests.harness.gateway import service, tool
+from tests.harness.model import call, calls
+
+DESCRIPTIONS = {
+    "listInvoices": "Lists the invoices of a customer.",
+    "invoices_delete": "Deletes an invoice.",
+    "create_invoice": "Creates an invoice.",
+    "pins_remove": "Takes a pin off the board.",
+    "t1": "查询订单的物流状态。用户询问快递到哪里时使用。",
+    "t2": "为订单申请退款。",
+    "t3": "查询城市的天气预报。",
+    "t4": "会議室を予約します。",
+    "t5": "회의실 예약을 취소합니다.",
+    "t6": "Показывает баланс счёта.",
+    "t7": "通过API查询VIP会员积分。",
+}
+INDEX = ToolIndex([ToolDefinition(name, text, {}) for name, text in DESCRIPTIONS.items()])
+
+
+@pytest.mark.parametrize(
+    ("text", "best"),
+    [
+        ("Show me my INVOICES", "listInvoices"),
+        ("erase that invoice", "invoices_delete"),
+        ("I need a new invoice", "create_invoice"),
+        ("unpin it", "pins_remove"),
+        ("我的快递到哪里了？", "t1"),
+        ("这个订单我想退款", "t2"),
+        ("明天北京天气怎么样", "t3"),
+        ("明日の会議室を予約して", "t4"),
+        ("예약 취소해 줘", "t5"),
+        ("Баланс?", "t6"),
+        ("我是ＶＩＰ吗", "t7"),
+    ],
+)
+def test_the_best_match_comes_first(text, best):
+    assert INDEX.search(text, 1) == [best]
+
+
+def test_only_matches_are_returned():
+    assert INDEX.search("is it the kangaroo?", 10) == []
+    assert ToolIndex([]).search("invoice", 10) == []
+
+
+def test_arguments_count_too():
+    parameters = {"properties": {"kind": {"enum": ["holiday", "sickness"]}, "anything": True}}
+    index = ToolIndex([ToolDefinition("book", "", parameters), ToolDefinition("other", "", {})])
+    assert index.search("holidays", 10) == ["book"]
+
+
+def test_a_high_score_does_not_spill_into_the_next_tools():
+    words = " ".join(f"k{a}{b}x" for a in "bcdfghjklmnpqrtv" for b in "bcdfghjklmnpqrtv")
+    index = ToolIndex([ToolDefinition(words, words, {}), ToolDefinition("other", "", {})])
+    assert index.search(words, 10) == [words]
+
+
+@given(st.lists(st.text(), max_size=8), st.text(), st.integers(0, 5))
+def test_any_text_gives_distinct_known_names(descriptions, text, limit):
+    names = [f"tool_{n}" for n in range(len(descriptions))]
+    found = ToolIndex([ToolDefinition(*pair, {}) for pair in zip(names, descriptions, strict=True)]).search(text, limit)
+    assert len(set(found)) == len(found) <= limit and set(found) <= set(names)
+
+
+def test_a_large_catalog_is_searched_within_the_keys_grant(serve, api, model):
+    tools = {f"open_filler_{n}": tool(f"GET /f{n}", description=f"查询第{n}号仓库的库存。") for n in range(300)}
+    tools["open_weather"] = tool("GET /weather", description="查询城市的天气预报。")
+    tools["open_refund"] = tool("POST /refund", description="为订单申请退款。")
+    tools["closed_refund"] = tool("POST /closed", description="强制退款，不看天气。")
+    api.on("*", {"done": True})
+    gateway = serve(service(api, tools), keys={"app": {"secret": "a-long-enough-secret", "tools": ["open_*"]}})
+    model.script(calls(call("search_tools", query="退款")), calls(call("open_refund"), call("closed_refund")), "好了。")
+
+    gateway.ask("a-long-enough-secret", messages=[{"role": "user", "content": "查询北京明天的天气"}])
+
+    first, second, _ = ([offered["function"]["name"] for offered in request["tools"]] for request in model.requests)
+    assert first[:2] == ["search_tools", "open_weather"] and len(first) == FIRST_OFFER + 1
+    assert second == [*first, "open_refund"]
+    assert "closed_refund" not in model.results()[0]
+    assert [seen.path for seen in api.seen] == ["/refund"]
