@@ -163,7 +163,7 @@ class StreamedAnswer(Answer):
         choice.pop("logprobs", None)  # they came with the text
         self._chunks.append(_encode({**turn.completion_extra, **head, "choices": [choice]}))
         if self._include_usage and self._usage:
-            self._chunks.append(_encode(head | {"choices": [], "usage": self._usage}))
+            self._chunks.append(_encode({**turn.completion_extra, **head, "choices": [], "usage": self._usage}))
         self._chunks.append(b"[DONE]")
 
     def fail(self, error: ApiError) -> None:
