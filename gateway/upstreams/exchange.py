@@ -49,11 +49,13 @@ class Incoming:
 
     async def rest(self, start: bytes = b"") -> bytes:
         pieces = [start]
-        while data := await self.read():
-            pieces.append(data)
+        while not self._body.at_end():
+            pieces.append(await self.read())
         return b"".join(pieces)
 
     async def drain(self) -> None:
+        if self._body.at_end():
+            return
         with suppress(TimeoutError, Lost):
             async with asyncio.timeout(_LINGER):
                 while await self._body.read():

@@ -79,7 +79,7 @@ async def _retried(
             hopeless = error.code == MISCONFIGURED or asked_to_wait > _LONGEST_WAIT
             if made == attempts or hopeless or (listener and listener.shown):
                 if error.code not in _MODEL_SLIPS:
-                    target.failed(asked_to_wait)
+                    target.failed(error, asked_to_wait)
                 raise
             await asyncio.sleep(max(asked_to_wait, BACKOFF * 2 ** (made - 1) * random.uniform(0.5, 1)))
         else:

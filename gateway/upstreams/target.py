@@ -11,10 +11,12 @@ from gateway.protocol.errors import ApiError
 from gateway.protocol.events import Envelope
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json, Turn
+from gateway.telemetry import log
 from gateway.upstreams.adapter import Adapter
 from gateway.upstreams.exchange import Incoming, Listener, read_turn
 from gateway.upstreams.failures import reported_error
 from gateway.upstreams.upstream import Upstream
+from gateway.upstreams.usage import sound_usage
 
 REST = 15.0  # seconds for which a failing target is skipped
 _LONGEST_REST = 300.0
@@ -26,7 +28,7 @@ class Unfit(ApiError):
 
 class _Embeddings(Struct):
     data: Raw = Raw()
-    usage: Json | None = None
+    usage: Any = None
     error: Any = None
 
 
@@ -47,14 +49,18 @@ class Target:
         if self.failing:
             if time.monotonic() < self._rests_until:
                 return False
-            self.failed()
+            self._rests_until = time.monotonic() + REST
         return True
 
-    def failed(self, retry_after: float = 0) -> None:
+    def failed(self, error: ApiError, retry_after: float) -> None:
+        # Logged here because a fallback hides it from the run. The upstream's own words may quote the prompt.
+        log.event("target_failed", level="warning", target=self.name, status=error.status, code=error.code)
         self._rests_until = time.monotonic() + (min(retry_after, _LONGEST_REST) or REST)
 
     def answered(self) -> None:
-        self._rests_until = 0.0
+        if self.failing:
+            log.event("target_recovered", target=self.name)
+            self._rests_until = 0.0
 
     async def ask(self, prompt: Prompt, envelope: Envelope, listener: Listener) -> Turn:
         adapter = self.adapter
@@ -91,7 +97,7 @@ class Target:
             reply = msgspec.json.decode(body, type=_Embeddings)
             if reply.error or not reply.data:
                 raise reported_error(reply.error or "The upstream sent no embeddings.")
-            return self.name, body, reply.usage
+            return self.name, body, sound_usage(reply.usage)
 
         body = msgspec.json.encode({**fields, "model": self._model})
         return await self._upstream.exchange("/embeddings", body, headers, read)

@@ -59,12 +59,10 @@ class Upstream:
         self, path: str, body: bytes, headers: Mapping[str, str], read: Callable[[Incoming], Awaitable[T]]
     ) -> T:
         """Send once, and have `read` take a 2xx reply. With no body it is a GET."""
-        url = self._base + path + self._query
+        method, url = "POST" if body else "GET", self._base + path + self._query
         try:
             async with Silence(self._timeout) as silence:
-                with await self._connection.send(
-                    "POST" if body else "GET", url, {**headers, **self._headers}, body
-                ) as reply:
+                with await self._connection.send(method, url, {**headers, **self._headers}, body) as reply:
                     if not 200 <= reply.status < 300:
                         raise await self._refusal(reply)
                     return await read(Incoming(reply, silence))
@@ -85,9 +83,7 @@ class Upstream:
         if reply.status < 400 or reply.status in (401, 407):
             # Not the client's doing, and the upstream's own words may quote a part of our key.
             setting = "base_url" if reply.status < 400 else "credentials"
-            message = (
-                f"The upstream '{self.name}' answered {reply.status}. Check its {setting} in the gateway's config."
-            )
+            message = f"The upstream '{self.name}' answered {reply.status}. Check its {setting} in the config."
             return ApiError(502, message, code=MISCONFIGURED, headers={"x-should-retry": "false"})
         try:
             body = await reply.read_all(_MAX_ERROR)

@@ -142,6 +142,7 @@ def test_the_calls_decide_the_finish_unless_the_reply_was_cut(reasons, with_call
         (chunk(usage=usage(2, cached_tokens=4)), usage(2, cached_tokens=4, prompt_tokens_details={"cached_tokens": 4})),
         (chunk(usage=usage(None)), usage(1)),
         (chunk(usage=usage(-5)), usage(1)),
+        (chunk(usage=usage(2, prompt_tokens_details="many")), usage(1)),
     ],
 )
 def test_the_last_sound_usage_counts(last, expected):

@@ -15,6 +15,7 @@ from gateway.config.secrets import Redactor
 from gateway.config.settings import ConfigError, Settings
 from gateway.protocol.errors import ApiError
 from gateway.protocol.events import CallReady, Envelope
+from gateway.telemetry import log
 from gateway.transport.pool import Pool
 from gateway.upstreams import exchange, route, target
 from gateway.upstreams.router import Router
@@ -197,7 +198,8 @@ async def test_a_long_retry_after_is_left_to_the_next_target_or_the_client(route
 
 
 async def test_a_failing_target_is_skipped_and_then_probed_by_one_request(router, model, monkeypatch):
-    routes, gate = router(), Gate()
+    routes, gate, logged = router(), Gate(), []
+    monkeypatch.setattr(log, "write", lambda name, fields: logged.append((name, fields["target"])))
     model.script(refuse(503))
     assert [(await ask(routes, "two")).text for _ in range(3)] == ["Spare."] * 3
     assert len(model.seen) == 3
@@ -210,6 +212,7 @@ async def test_a_failing_target_is_skipped_and_then_probed_by_one_request(router
     assert (await ask(routes, "two")).text == "Spare."
     gate.open()
     assert [(await probe).text, (await ask(routes, "two")).text] == ["Back."] * 2
+    assert logged == [("target_failed", "main/a"), ("target_recovered", "main/a")]
 
 
 async def test_a_resting_target_is_still_tried_when_the_others_fail(router, model, spare):
@@ -350,6 +353,14 @@ async def test_nonsense_is_a_502_that_names_the_cause(router, model, monkeypatch
 async def test_calls_cut_off_with_their_stream_are_dropped(router, model):
     model.script(streamed(event(fragment("get", "{}", id="a", index=0))), calls(call("get")))
     assert "before the reply was whole" in (await failure(router())).message
+
+
+async def test_a_fallback_that_cannot_express_the_request_leaves_the_first_error(router, model, spare):
+    model.script(refuse(503, "Busy"))
+    routes = router({"two": ["main/a", "spare/b"], "other": "spare/b"}, second={"api": "anthropic"})
+    assert (await failure(routes, "two", fields={"n": 2})).message == "Busy"
+    assert (await failure(routes, "other", fields={"n": 2})).status == 400
+    assert (spare.seen, routes.route("two").hides_reasoning, router().route("two").hides_reasoning) == ([], True, False)
 
 
 async def test_embeddings_fall_back_and_come_untouched(router, model, spare):

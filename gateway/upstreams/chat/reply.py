@@ -9,6 +9,7 @@ from gateway.protocol.turns import Call, Json, Turn
 from gateway.upstreams.calls import finish_of
 from gateway.upstreams.chat.fragments import whole_calls
 from gateway.upstreams.failures import bad_reply, reported_error
+from gateway.upstreams.usage import sound_usage
 
 ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 THINKING = "thinking_part"  # in `Turn.echo`: the reasoning that came as a part of the content
@@ -80,18 +81,7 @@ def take_usage(completion: Json, choice: Json) -> Json | None:
     """Remove the usage from wherever this provider puts it."""
     groq = completion.get("x_groq")
     found = completion.pop("usage", None), choice.pop("usage", None), isinstance(groq, dict) and groq.get("usage")
-    return next(filter(None, map(_sound_usage, found)), None)
-
-
-def _sound_usage(usage: object) -> Json | None:
-    if not isinstance(usage, dict):
-        return None
-    if not all(type(count := usage.get(name)) is int and count >= 0 for name in ("prompt_tokens", "completion_tokens")):
-        return None
-    cached = usage.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-    if cached and not usage.get("prompt_tokens_details"):
-        usage["prompt_tokens_details"] = {"cached_tokens": cached}
-    return usage
+    return next(filter(None, map(sound_usage, found)), None)
 
 
 def raise_reported(fields: Json) -> None:
