@@ -32,7 +32,7 @@ class Gateway:
         self.usage = Usage(self.store)
         self.history = History(self.store)
         self.approvals = Approvals(self.store)
-        self.telemetry = Telemetry(lambda: self.store.errors)
+        self.telemetry = Telemetry(lambda: self.store.errors, lambda: self.store.waived)
         self._retired: list[Snapshot] = []
         self._background: list[asyncio.Task[None]] = []
 

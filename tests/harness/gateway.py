@@ -42,14 +42,12 @@ class Running:
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=False)
-        self._clients = {}
+        http = openai.DefaultHttpxClient(verify=False, trust_env=False)  # loading certificates is slow
+        self._sdk = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, http_client=http)
 
     def client(self, key="unused", **options):
         """The OpenAI SDK, with no retries unless they are asked for."""
-        if key not in self._clients:
-            http = openai.DefaultHttpxClient(verify=False, trust_env=False)  # loading certificates is slow
-            self._clients[key] = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0, http_client=http)
-        return self._clients[key].with_options(**options)
+        return self._sdk.with_options(api_key=key, **options)
 
     def ask(self, key="unused", **fields):
         """A completion, or with stream=True the list of its chunks."""
@@ -58,8 +56,7 @@ class Running:
 
     def stop(self):
         self.http.close()
-        for client in self._clients.values():
-            client.close()
+        self._sdk.close()
 
 
 class InThread(Running):

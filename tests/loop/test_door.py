@@ -37,7 +37,7 @@ def test_keys_and_their_grants(serve, model, api):
     model.script(calls(order(), refund()), "Done.")
     got = answer(gateway, key=APP)
     assert (offered(model), got["statuses"], api.sent("POST")) == (["get_order"], ["ok", "invalid"], [])
-    assert got["ran"][0]["result"] == '{"order":"A"}'
+    assert got["ran"][0]["result"] == '{"order": "A"}'
     assert APP not in repr([(seen.headers, seen.body) for seen in model.seen + api.seen])
 
     gateway.ask(OTHER)

@@ -210,7 +210,7 @@ def test_v1_functions(serve, model, api, stream):
     )
     _, asked, *results = model.requests[-1]["messages"]
     assert [made["id"] for made in asked["tool_calls"]] == [result["tool_call_id"] for result in results]
-    assert model.results() == ['{"order":"A"}', "blue"]
+    assert model.results() == ['{"order": "A"}', "blue"]
 
 
 @both_ways
