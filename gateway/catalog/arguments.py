@@ -1,15 +1,16 @@
 """Reads a model's arguments and checks them. A refusal says all that the model has to change."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
 import jsonschema_rs
 import msgspec
-from jsonschema_rs import ValidationError, ValidationErrorKind
+from jsonschema_rs import ValidationError
 
-from gateway.catalog.schema import Flaw, Path, near_miss
+from gateway.catalog.problems import brief, describe, explain, undeclared
+from gateway.catalog.schema import Flaw, first_fault_form
 from gateway.catalog.shape import Findings, Shape
 from gateway.catalog.tool import Refused
 from gateway.protocol.reading import BAD_JSON
@@ -30,18 +31,19 @@ class SchemaError(Exception):
 class Parameters:
     def __init__(self, schema: Json, strict: bool) -> None:
         try:
-            self._validator = jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
+            self._validator = _validator(schema)
         except ValueError as error:
             path = tuple(getattr(error, "instance_path", ()))
-            cause = _explain(error) if isinstance(error, ValidationError) else error
+            cause = explain(error) if isinstance(error, ValidationError) else error
             raise SchemaError((path, f"not a valid JSON Schema: {cause}")) from None
         self._shape = Shape([(schema, True)], schema, {})
+        self._schema = schema
         self._strict = strict
 
     def drop_bad_defaults(self) -> list[Flaw]:
         defaults = self._shape.defaults
         errors = self._validator.iter_errors(defaults) if defaults else ()
-        causes = {str(error.instance_path[0]): _explain(error) for error in errors if error.instance_path}
+        causes = {str(error.instance_path[0]): explain(error) for error in errors if error.instance_path}
         for name in causes:
             del defaults[name]
         return [(("properties", name, "default"), f"breaks its own schema: {why}") for name, why in causes.items()]
@@ -53,8 +55,8 @@ class Parameters:
         self._shape.visit(arguments, (), self._strict, findings)
         valid = self._validator.is_valid(arguments)
         if findings.undeclared or not valid:
-            undeclared = (_undeclared(*finding) for finding in findings.undeclared)
-            problems = list(islice(chain(undeclared, () if valid else self._problems(arguments)), _MAX_PROBLEMS + 1))
+            unknown = (undeclared(*finding) for finding in findings.undeclared)
+            problems = list(islice(chain(unknown, () if valid else self._problems(arguments)), _MAX_PROBLEMS + 1))
             problems[_MAX_PROBLEMS:] = ["and more"] if len(problems) > _MAX_PROBLEMS else []
             raise Refused("invalid", "\n- ".join(["Invalid arguments. Fix these and call again:", *problems]))
         for target, defaults in findings.defaults:
@@ -65,18 +67,23 @@ class Parameters:
     def _problems(self, arguments: Json) -> Iterator[str]:
         if sum(map(len, _levels(arguments))) <= _MAX_EXAMINED:
             for error in self._validator.iter_errors(arguments):
-                yield from _describe(error)
+                yield from describe(error)
             return
         try:
-            self._validator.validate(arguments)
+            _validator(first_fault_form(self._schema)).validate(arguments)
         except ValidationError as error:
-            yield from _describe(error)
+            yield from describe(error)
+        yield "the arguments are too long to list every fault; check them all against the schema"
+
+
+def _validator(schema: Json) -> jsonschema_rs.Validator:
+    return jsonschema_rs.validator_for(schema, validate_formats=True, offline=True)
 
 
 def _number(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
-        raise ValueError(f"the number {_brief(text, 20)} is out of range")
+        raise ValueError(f"the number {brief(text, 20)} is out of range")
     return int(number) if number.is_integer() and abs(number) < 2**53 else number  # 2.0 and 2 are one call
 
 
@@ -93,12 +100,12 @@ def _parse(text: str) -> Json:
         too_deep = True
     except BAD_JSON as error:
         advice = "Send one JSON object for each call" if "trailing char" in str(error) else "Send one JSON object"
-        message = f"The arguments are not valid JSON ({_brief(str(error))}). {advice}. You sent: {_brief(text)}"
+        message = f"The arguments are not valid JSON ({brief(str(error))}). {advice}. You sent: {brief(text)}"
         raise Refused("invalid", message) from None
     if too_deep or (len(text) > 2 * MAX_DEPTH and any(islice(_levels(value), MAX_DEPTH + 1, None))):
         raise Refused("invalid", f"The arguments are nested more than {MAX_DEPTH} levels deep.")
     if not isinstance(value, dict):
-        raise Refused("invalid", f"The arguments must be a JSON object of names and values. You sent: {_brief(text)}")
+        raise Refused("invalid", f"The arguments must be a JSON object of names and values. You sent: {brief(text)}")
     return value
 
 
@@ -108,54 +115,3 @@ def _levels(value: Any) -> Iterator[list[Any]]:
         yield level
         inner = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
         level = list(chain.from_iterable(inner))
-
-
-def _brief(text: str, length: int = 200) -> str:
-    text = text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
-    return text.encode(errors="replace").decode()
-
-
-def _place(path: Sequence[str | int]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    return _brief("".join(steps).removeprefix("."), 100) or "arguments"
-
-
-def _listed(names: Iterable[object]) -> str:
-    return _brief(", ".join(msgspec.json.encode(name).decode() for name in names), 600)
-
-
-def _undeclared(path: Path, name: str, shape: Shape) -> str:
-    known = f"The known ones are {_listed(shape.properties)}" if shape.properties else "There are none"
-    return f"{_place((*path, name))}: unknown argument{near_miss(name, shape.properties)}. {known}."
-
-
-def _describe(error: ValidationError) -> Iterator[str]:
-    kind = error.kind
-    if isinstance(kind, ValidationErrorKind.Required):
-        yield f"{_place([*error.instance_path, kind.property])}: required, but missing"
-    elif len(branches := _branches(error)) == 1:
-        for inner in branches[0]:
-            yield from _describe(inner)
-    else:
-        yield f"{_place(error.instance_path)}: {_explain(error)}"
-
-
-def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    """For a failed anyOf or oneOf, the errors of each choice; those of the value's own type if there are any."""
-    kind = error.kind
-    if not isinstance(kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
-        return []
-    choices, path = kind.context, error.instance_path
-    fitting = [errors for errors in choices if errors[0].kind.name != "type" or errors[0].instance_path != path]
-    return fitting or choices
-
-
-def _explain(error: ValidationError) -> str:
-    kind = error.kind
-    if isinstance(kind, ValidationErrorKind.Enum):
-        words = [option for option in kind.options if isinstance(option, str)]
-        hint = near_miss(error.instance, words) if isinstance(error.instance, str) else ""
-        return f"{_brief(_listed([error.instance]), 80)} is not one of {_listed(kind.options)}{hint}"
-    if branches := _branches(error):
-        return _brief(", or ".join(_explain(errors[0]) for errors in branches[:4]), 800)
-    return _brief(error.message) + ("; if you have no value, leave it out" if error.instance is None else "")

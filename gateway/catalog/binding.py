@@ -1,7 +1,7 @@
 """Turns valid arguments and a caller into one HTTP request."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,13 @@ import msgspec
 from gateway.catalog import encoding
 from gateway.catalog.encoding import Fields
 from gateway.catalog.layout import Layout
+from gateway.catalog.problems import brief
 from gateway.catalog.templates import ABSENT, Placeholder, Scope, Template, render
 from gateway.catalog.tool import Refused
 from gateway.protocol.turns import Json
 
 MAX_URL = 32_000
+_STEP = re.compile(r"[^\[\]]+")
 
 
 @dataclass(slots=True)
@@ -36,17 +38,17 @@ class Binding:
         else:
             self._rest_in_body = body is None or isinstance(body, dict)
         self._has_body = body is not None or (self._rest_in_body and bool(layout.declared.keys() - self._placed))
-        by_hand = [*layout.query, *layout.headers, *layout.cookies, *(body if isinstance(body, dict) else ())]
-        self._taken = {_stem(name) for name in by_hand}
+        self._beside_rest: Json = (body or {}) if self._rest_in_body else layout.query
+        # Some servers merge the query and the body, so what the caller fixes in one is kept out of both.
+        fixed = [use.path for use in layout.uses if use.placeholder.bound and len(use.path) > 1]
+        self._bound_names = [str(path[1]) for path in fixed if path[0] != "headers"]
         self._type_header = next((name for name in layout.headers if name.lower() == "content-type"), "Content-Type")
 
     def build(self, scope: Scope) -> Request:
         layout = self._layout
-        rest = {
-            name: value
-            for name, value in scope.arguments.items()
-            if name not in self._placed and (name in layout.declared or _stem(name) not in self._taken)
-        }
+        rest = {name: value for name, value in scope.arguments.items() if name not in self._placed}
+        if extras := rest.keys() - layout.declared.keys():
+            _refuse_lookalikes(extras - self._beside_rest.keys(), [*self._beside_rest, *self._bound_names])
         url = layout.origin + layout.path.text(scope, encoding.in_path)
         if query := self._fields(layout.query, {} if self._rest_in_body else rest, scope):
             url += "?" + encoding.urlencoded(query)
@@ -88,8 +90,9 @@ class Binding:
             whole = node.whole if isinstance(node, Template) else None
             style = whole.filter if whole else None
             if style == "explode" and isinstance(value, dict):
+                _refuse_lookalikes(value.keys() - by_hand.keys(), by_hand.keys() - {key})
                 for name, member in value.items():
-                    if _stem(name) not in self._taken:
+                    if name == key or name not in by_hand:
                         encoding.add_fields(loose, name, member)
             elif value is not ABSENT:
                 from_model = whole and not whole.bound and isinstance(value, dict)
@@ -98,8 +101,7 @@ class Binding:
             if name not in by_hand or (isinstance(value, dict) and isinstance(by_hand[name], dict)):
                 encoding.add_fields(loose, name, value)
         if fields and loose:
-            fixed = {key.casefold() for key, _ in fields}
-            loose = [field for field in loose if not _within(field[0].casefold(), fixed)]
+            loose = _clear_of(fields, loose)
         return fields + loose
 
 
@@ -108,8 +110,22 @@ def _stem(name: str) -> str:
     return re.sub(r"[\W_]", "", re.split(r"(?<=\w)[\[.]", name, maxsplit=1)[0]).casefold()
 
 
-def _within(key: str, fixed: set[str]) -> bool:
-    return key in fixed or any(key.startswith(name + "[") for name in fixed)
+def _refuse_lookalikes(names: Iterable[str], by_hand: Iterable[str]) -> None:
+    taken = set(map(_stem, by_hand))
+    for name in names:
+        if _stem(name) in taken:
+            raise Refused("invalid", f"The tool sets {brief(name)} itself. Leave it out.")
+
+
+def _clear_of(fixed: Fields, loose: Fields) -> Fields:
+    """Less those that a server would read as a fixed one, or as a member of it."""
+    taken = {_steps(key) for key, _ in fixed}
+    depths = set(map(len, taken))
+    return [field for field in loose if not any(_steps(field[0])[:depth] in taken for depth in depths)]
+
+
+def _steps(key: str) -> tuple[str, ...]:
+    return tuple(_STEP.findall(key.casefold()))
 
 
 def _texts(templates: dict[str, Template], scope: Scope, write: Callable[[Placeholder, Any], str]) -> dict[str, str]:
@@ -125,9 +141,8 @@ def _merged(by_hand: Json, rest: Json, scope: Scope) -> Json:
     body = {}
     for key, node in by_hand.items():
         if isinstance(node, dict) and isinstance(rest.get(key), dict):
-            taken = {_stem(name) for name in node}
-            inner = {name: value for name, value in rest[key].items() if name in node or _stem(name) not in taken}
-            body[key] = _merged(node, inner, scope)
+            _refuse_lookalikes(rest[key].keys() - node.keys(), node)
+            body[key] = _merged(node, rest[key], scope)
         elif (value := render(node, scope)) is not ABSENT:
             body[key] = value
     return body | {name: value for name, value in rest.items() if name not in by_hand}

@@ -1,7 +1,6 @@
 """All the tools of one reading of the config."""
 
 import asyncio
-import re
 
 from gateway.catalog.http import HttpTool
 from gateway.catalog.mcp.endpoint import endpoint
@@ -12,8 +11,6 @@ from gateway.config.service import ServiceConfig
 from gateway.config.settings import ConfigError, Settings
 from gateway.transport.connection import Connection
 from gateway.transport.pool import Pool
-
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Catalog:
@@ -28,15 +25,14 @@ class Catalog:
             for path, message in dict.fromkeys(self._add(service, settings, pool))
         ]
         if problems:
-            raise ConfigError(problems)
+            raise ConfigError(problems, settings)
 
     def _add(self, service: ServiceConfig, settings: Settings, pool: Pool) -> list[Flaw]:
         redactor = settings.redactor
         connection = Connection(service, pool, redactor)
         tools: list[HttpTool | McpTool]
         if service.mcp:
-            folder = settings.problem(service.service, (), "").file.parent
-            server = McpService(service, endpoint(service, service.mcp, folder, connection), redactor, self._changed)
+            server = McpService(service, endpoint(service, service.mcp, settings, connection), self._changed)
             self._servers.append(server)
             tools, flaws = list(server.tools.values()), list(server.endpoint.flaws)
         else:
@@ -44,8 +40,6 @@ class Catalog:
             flaws = []
         for tool in tools:
             self.tools[tool.name] = tool
-            if not _NAME.fullmatch(tool.name):
-                flaws.append((("tools", tool.name), "providers take names of 1 to 64 letters, digits, _ and -"))
             for path, message in tool.flaws:
                 flaws.append((path if _is_inherited(path, tool) else ("tools", tool.name, *path), message))
         return flaws

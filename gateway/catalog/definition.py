@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gateway.catalog.arguments import Parameters
+from gateway.catalog.arguments import Parameters, SchemaError
 from gateway.catalog.schema import Flaw, portable_form, strict_form
 from gateway.config.service import ToolConfig
 from gateway.protocol.prompt import ToolDefinition
@@ -32,3 +32,12 @@ def interface(name: str, description: str, schema: Json, config: ToolConfig) -> 
     if config.approval:
         description = f"{description.rstrip()} {_APPROVAL}".lstrip()
     return Interface(ToolDefinition(name, description, offered, strict), parameters, flaws)
+
+
+def configured(name: str, config: ToolConfig) -> tuple[Interface | None, list[Flaw]]:
+    """From a schema in a tool file, with its flaws placed in the tool."""
+    try:
+        made = interface(name, config.description, config.parameters, config)
+    except SchemaError as error:
+        return None, [(("parameters", *error.flaw[0]), error.flaw[1])]
+    return made, [(("parameters", *path), message) for path, message in made.flaws]

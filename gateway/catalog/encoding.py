@@ -9,7 +9,7 @@ from gateway.catalog.templates import Placeholder, as_text, joined
 
 Fields = list[tuple[str, str]]
 
-CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def in_path(placeholder: Placeholder, value: Any) -> str:
@@ -24,7 +24,7 @@ def in_path(placeholder: Placeholder, value: Any) -> str:
 
 def in_header(placeholder: Placeholder, value: Any) -> str:
     text = joined(value, ",")
-    if CONTROL.search(text):
+    if _CONTROL.search(text):
         raise placeholder.refuse("goes into a header, so it cannot hold line breaks or control characters")
     return text
 

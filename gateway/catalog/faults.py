@@ -23,8 +23,8 @@ def lost(writes: bool, cause: str) -> Attempt:
     return in_doubt(f"No answer: {cause}.") if writes else Attempt(Outcome("failed", f"No answer: {cause}."), 0)
 
 
-def timed_out(writes: bool, timeout: float) -> Attempt:
-    return lost(writes, f"the call timed out after {round(timeout, 1):g} s")
+def timed_out(timeout: float) -> str:
+    return f"the call timed out after {timeout:.3g} s"
 
 
 def in_doubt(what_happened: str, retry_after: float = 0) -> Attempt:

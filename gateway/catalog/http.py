@@ -8,11 +8,10 @@ import httpx
 import msgspec
 
 from gateway.catalog import faults
-from gateway.catalog.arguments import SchemaError
 from gateway.catalog.binding import Binding, Request
-from gateway.catalog.definition import interface
+from gateway.catalog.definition import configured
 from gateway.catalog.layout import Layout
-from gateway.catalog.replies import judge
+from gateway.catalog.replies import Answer
 from gateway.catalog.results import Shaper
 from gateway.catalog.templates import Scope
 from gateway.catalog.tool import Attempt, Prepared, Tool
@@ -41,12 +40,10 @@ class HttpTool(Tool):
         self._binding = Binding(layout)
         self._sets_key = self.writes and "idempotency-key" not in map(str.lower, layout.headers)
         self.caller_headers = layout.caller_headers
-        try:
-            self._interface = interface(name, config.description, config.parameters, config)
-            in_schema = self._interface.flaws
-        except SchemaError as error:
-            in_schema = [error.flaw]
-        self.flaws = [(("parameters", *path), why) for path, why in in_schema] + layout.flaws + self.shaper.flaws
+        interface, in_schema = configured(name, config)
+        if interface:
+            self._interface = interface
+        self.flaws = in_schema + layout.flaws + self.shaper.flaws
 
     @property
     def definition(self) -> ToolDefinition:
@@ -83,18 +80,20 @@ class HttpCall(Prepared):
         return [tool.service.service, request.method, request.url, request.headers, request.body, tool.shaper.identity]
 
     async def send(self, timeout: float, trace_headers: Mapping[str, str]) -> Attempt:
-        deadline = asyncio.get_running_loop().time() + timeout
+        tool, answer = self.tool, None
         try:
-            async with asyncio.timeout_at(deadline):
-                reply = await self._start({**trace_headers, **self.request.headers})
+            async with asyncio.timeout(timeout):
+                answer = Answer(await self._start({**trace_headers, **self.request.headers}), tool, tool.shaper)
+                await answer.read()
         except NotSent as error:
-            return faults.not_sent(str(error))
-        except Lost as error:
-            return faults.lost(self.tool.writes, str(error))
-        except TimeoutError:
-            return faults.timed_out(self.tool.writes, timeout)
-        with reply:
-            return await judge(reply, self.tool, self.tool.shaper, deadline)
+            return faults.not_sent(tool.shaper.redact(str(error)))
+        except (Lost, TimeoutError) as error:
+            cause = tool.shaper.redact(str(error)) or faults.timed_out(timeout)
+            if answer is None:
+                return faults.lost(tool.writes, cause)
+            answer.fault = cause
+        assert answer
+        return await answer.judge()
 
     async def _start(self, headers: dict[str, str]) -> Reply:
         tool, request = self.tool, self.request

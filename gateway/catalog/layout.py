@@ -4,15 +4,13 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
-from gateway.catalog.encoding import CONTROL
 from gateway.catalog.schema import Flaw, Path, near_miss
 from gateway.catalog.templates import FIELD_FILTERS, Placeholder, Template, TemplateError
 from gateway.config.service import ServiceConfig, ToolConfig
 
-_REQUEST = re.compile(r"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|QUERY) +(/[^?#]*)(?:\?([^#]*))?")
+_REQUEST = re.compile(r"([A-Z]+) +(/[^?#]*)(?:\?([^#]*))?")
 _BASE_URL = re.compile(r"(https?://[^/?#{}]+)(/[^?#]*)?(?:\?([^#]*))?", re.IGNORECASE)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_FRAMING_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade")
+_FRAMING_HEADERS = ("host", "connection", "upgrade")
 
 
 class Use(NamedTuple):
@@ -42,12 +40,10 @@ class Layout:
         self.query: dict[str, Any] = self._data(query, ("query",))
         self.form: dict[str, Any] | None = self._data(config.form, ("form",))
         self.body = self._data(config.body, ("body",))
-        if config.form is not None and config.body is not None:
-            self._flaw(("form",), "a request has one body: keep either body or form")
 
         self.headers: dict[str, Template] = {}
         self.cookies: dict[str, Template] = {}
-        overridden = {name.lower() for name in config.headers} - {"cookie"}
+        overridden = {name.lower() for name in config.headers}
         for name, value in service.headers.items():
             if name.lower() not in overridden:
                 self._header(name, value)
@@ -65,7 +61,7 @@ class Layout:
     def _request_line(self, line: str) -> tuple[str, ...]:
         if match := _REQUEST.fullmatch(line.strip()):
             return match.groups("")
-        self._flaw(("request",), f"{line!r} is not a method in capitals and a path, such as 'GET /orders/{{order_id}}'")
+        self._flaw(("request",), "the path must start with / and hold no #; the host belongs in base_url")
         return "GET", "/", ""
 
     def _path(self, source: str) -> Template:
@@ -79,12 +75,12 @@ class Layout:
 
     def _header(self, name: str, value: str) -> None:
         path = ("headers", name)
-        if not _HEADER_NAME.fullmatch(name) or CONTROL.search(value):
-            self._flaw(path, "a header's name is one word, and its value is one line")
-        if name.lower() == "cookie":
+        if name.lower() == "cookie" and "=" in value:
             for cookie in filter(str.strip, value.split(";")):
                 cookie_name, _, content = cookie.strip().partition("=")
                 self.cookies[cookie_name] = self._template(content, path)
+                if "{" in cookie_name:
+                    self._flaw(path, "a cookie's name cannot hold a template")
             return
         self.headers[name] = self._template(value, path)
         if name.lower() in _FRAMING_HEADERS and self.headers[name].placeholders:

@@ -1,6 +1,5 @@
-"""Reads an HTTP reply and decides what it means for the call."""
+"""An HTTP reply, and what it means for the call."""
 
-import asyncio
 import re
 from functools import lru_cache
 from http.client import responses
@@ -8,72 +7,92 @@ from http.client import responses
 import httpx
 
 from gateway.catalog import faults
-from gateway.catalog.results import IMAGE_TYPES, MAX_IMAGE, Content, Shaper
+from gateway.catalog.results import MAX_IMAGE, Content, Shaper
 from gateway.catalog.tool import Attempt, Tool
 from gateway.protocol.turns import Outcome
 from gateway.transport.connection import Reply, TooLarge
-from gateway.transport.pool import Lost
 from gateway.transport.retry_after import retry_after
 
 _TEXT_TYPE = re.compile(r"^$|^text/|[/+.-](nd)?(json|jsonl|xml|yaml|toml|csv|sql|graphql|javascript|urlencoded)\b")
 
 
-async def judge(reply: Reply, tool: Tool, shaper: Shaper, deadline: float) -> Attempt:
-    succeeded = 200 <= reply.status < 300
-    attempt = await (_success(reply, tool, shaper, deadline) if succeeded else _failure(reply, tool, shaper, deadline))
-    shown = [f"{name}: {reply.headers[name]}\n" for name in tool.config.show_headers if name in reply.headers]
-    if shown:
-        attempt.outcome.text = f"{shaper.redact(''.join(shown))}\n{attempt.outcome.text}"
-    return attempt
+class Answer:
+    """From the moment that its status is known. `fault` says why its body is missing, if it is."""
+
+    def __init__(self, reply: Reply, tool: Tool, shaper: Shaper) -> None:
+        self.fault = ""
+        self._reply = reply
+        self._tool = tool
+        self._shaper = shaper
+        self._succeeded = 200 <= reply.status < 300
+        self._media_type, self._charset = _media(_content_type(reply))
+        self._data = b""
+        self._whole = True
+
+    async def read(self) -> None:
+        """As much as can be used, and no more."""
+        if self._succeeded:
+            limit = self._shaper.read_limit if self._charset else MAX_IMAGE
+        else:
+            limit = self._shaper.failure_limit
+        try:
+            with self._reply:
+                self._data = await self._reply.read_all(limit)
+        except TooLarge as error:
+            self._data, self._whole = error.start, False
+
+    async def judge(self) -> Attempt:
+        attempt = await self._success() if self._succeeded else self._failure()
+        if names := self._tool.config.show_headers:
+            headers = self._reply.headers
+            shown = "".join(f"{name}: {headers[name]}\n" for name in names if name in headers)
+            attempt.outcome.text = self._shaper.redact(shown and shown + "\n") + attempt.outcome.text
+        return attempt
+
+    async def _success(self) -> Attempt:
+        if self.fault:
+            return Attempt(self._shaper.unreadable(self.fault), None if self._tool.writes else 0)
+        if not self._data:
+            return Attempt(Outcome("ok", f"{self._status_line()}, with no content."))
+        if self._charset:
+            return Attempt(await self._shaper.success(self._content()))
+        length = self._reply.headers.get("content-length", "")
+        stated = int(length) if length.isdecimal() else None
+        return Attempt(self._shaper.binary(self._media_type, self._data, len(self._data) if self._whole else stated))
+
+    def _failure(self) -> Attempt:
+        status, headers = self._reply.status, self._reply.headers
+        heading = self._status_line()
+        if status < 400 and "location" in headers:
+            heading += f", a redirect to {self._shaper.redact(headers['location'])[:500]} that was not followed"
+        text = self._shaper.failure(heading, self._content())
+        return faults.by_status(self._tool.writes, status, text, retry_after(headers) or 0)
+
+    def _content(self) -> Content:
+        text = self._data.decode(self._charset, "replace").removeprefix("\ufeff") if self._charset else ""
+        return Content(text, self._whole, self._media_type.endswith("json"))
+
+    def _status_line(self) -> str:
+        return f"HTTP {self._reply.status} {responses.get(self._reply.status, '')}".rstrip()
 
 
-async def _success(reply: Reply, tool: Tool, shaper: Shaper, deadline: float) -> Attempt:
-    media_type, charset = _media(reply.headers.get("content-type", ""))
-    try:
-        data, whole = await _read(reply, MAX_IMAGE if media_type in IMAGE_TYPES else shaper.read_limit, deadline)
-    except (Lost, TimeoutError) as error:
-        return Attempt(shaper.unreadable(str(error) or "it timed out"), None if tool.writes else 0)
-    if not data:
-        return Attempt(Outcome("ok", f"{_status_line(reply)}, with no content."))
-    if charset is None:
-        length = reply.headers.get("content-length", "")
-        size = len(data) if whole else int(length) if re.fullmatch(r"[0-9]{1,18}", length) else None
-        return Attempt(shaper.binary(media_type, data, size))
-    return Attempt(await shaper.success(Content(data.decode(charset, "replace"), whole, media_type.endswith("json"))))
-
-
-async def _failure(reply: Reply, tool: Tool, shaper: Shaper, deadline: float) -> Attempt:
-    status = reply.status
-    media_type, charset = _media(reply.headers.get("content-type", ""))
-    try:
-        data, whole = await _read(reply, shaper.failure_limit, deadline)
-    except (Lost, TimeoutError):
-        data, whole = b"", True
-    heading = _status_line(reply)
-    if status < 400 and "location" in reply.headers:
-        heading += f", a redirect to {shaper.redact(reply.headers['location'])[:500]} that was not followed"
-    content = Content(data.decode(charset, "replace"), whole, media_type.endswith("json")) if charset else Content("")
-    text = shaper.failure(heading, content)
-    return faults.by_status(tool.writes, status, text, retry_after(reply.headers) or 0)
-
-
-async def _read(reply: Reply, limit: int, deadline: float) -> tuple[bytes, bool]:
-    try:
-        async with asyncio.timeout_at(deadline):
-            return await reply.read_all(limit), True
-    except TooLarge as error:
-        return error.start, False
-
-
-def _status_line(reply: Reply) -> str:
-    return f"HTTP {reply.status} {responses.get(reply.status, '')}".rstrip()
+def _content_type(reply: Reply) -> bytes:
+    """Most calls need no other header, and `reply.headers` is costly to build."""
+    for name, value in reply.body.raw_headers:
+        if name.lower() == b"content-type":
+            return value
+    return b""
 
 
 @lru_cache(maxsize=256)
-def _media(content_type: str) -> tuple[str, str | None]:
+def _media(content_type: bytes) -> tuple[str, str | None]:
     """The media type, and its charset if it is text."""
-    media_type = content_type.partition(";")[0].strip().lower()
+    media_type = content_type.partition(b";")[0].strip().lower().decode(errors="replace")
     if not _TEXT_TYPE.search(media_type):
         return media_type, None
-    charset = httpx.Response(200, headers={b"content-type": content_type.encode(errors="replace")}).encoding
-    return media_type, "utf-8-sig" if charset == "utf-8" else charset
+    try:
+        charset = httpx.Response(200, headers={b"content-type": content_type}).encoding or ""
+        b"\xff".decode(charset, "replace")  # Python also knows codecs such as hex
+    except (LookupError, ValueError):
+        return media_type, None
+    return media_type, charset

@@ -21,7 +21,8 @@ from gateway.protocol.turns import Outcome
 
 MAX_PARSED = 32 << 20
 MAX_IMAGE = 3_750_000  # 5 MB in base64, the most that every provider takes
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# A provider refuses the whole request over one image whose bytes do not fit its label, so the bytes decide.
+_IMAGE = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL)
 _MAX_FAILURE = 4096
 _MARGIN = 8192  # read past a cut, so that a secret which straddles it is seen whole
 _LARGE = 256 << 10  # JSON past this is parsed in a thread, piece by piece
@@ -79,8 +80,9 @@ class Shaper:
         return Outcome("ok", f"The call was accepted; do not repeat it. Its reply could not be read: {why}.{unchecked}")
 
     def binary(self, media_type: str, data: bytes, size: int | None) -> Outcome:
-        """`size` is None if it is not known to be all of `data`, or any other figure."""
-        if media_type in IMAGE_TYPES and data and size == len(data) <= MAX_IMAGE:
+        """`data` may be only the start of it; `size` is that of the whole, where known."""
+        if size == len(data) <= MAX_IMAGE and (image := _IMAGE.match(data)):
+            media_type = f"image/{image.lastgroup}"
             url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
             return Outcome("ok", f"An image ({media_type}, {size:,} bytes).", images=[url])
         amount = f"over {len(data):,}" if size is None else f"{size:,}"
@@ -103,11 +105,7 @@ class Shaper:
                 return Outcome("ok", self._shown(content, self._config.max_result))
             return self.unreadable(self.failure("it is not JSON", content))
         try:
-            if self._ok_if and (verdict := self._ok_if.search(data)) is not None and verdict is not False:
-                passed = verdict not in ("", [], {})  # JMESPath's truth, in which 0 is true
-            else:
-                passed = self._ok_if is None
-            if not passed:
+            if self._ok_if and _is_false(self._ok_if.search(data)):
                 return Outcome("failed", self.failure("The API reported a failure", content))
             if self._select:
                 content = Content(msgspec.json.encode(self._select.search(data)).decode())
@@ -122,12 +120,9 @@ class Shaper:
         text = text[: limit + _MARGIN]
         if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
             text = _ESCAPE.sub(_unescape, text)
-        text = self.redact(text)
-        if whole and len(text) * 4 <= limit:
-            return text
-        data = text.encode(errors="replace")
+        data = self.redact(text).encode(errors="replace")
         if whole and len(data) <= limit:
-            return text
+            return data.decode()
         kept = data[: limit if whole else min(limit, max(len(data) - _MARGIN // 2, 0))].decode(errors="ignore")
         return f"{kept}\n[Truncated: the result was cut at {limit:,} bytes. Ask for less to see the rest.]"
 
@@ -140,6 +135,11 @@ def _check_functions(node: Any) -> None:
     for child in node["children"]:
         if isinstance(child, dict):
             _check_functions(child)
+
+
+def _is_false(value: object) -> bool:
+    """As JMESPath has it: 0 is true."""
+    return value is None or value is False or value in ("", [], {})
 
 
 def _compact(text: str) -> str:

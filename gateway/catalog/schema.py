@@ -79,6 +79,17 @@ def portable_form(schema: Json) -> tuple[Json, list[Flaw]]:
     ]
     if schema.get("type", "object") != "object":
         flaws.append((("type",), "a tool's arguments are an object: write type: object, and list its properties"))
+    if "properties" not in schema:
+        strays = [
+            name
+            for name, value in schema.items()
+            if name not in _NESTED and isinstance(value, dict) and "type" in value
+        ]
+        flaws += [((name,), "is no keyword of JSON Schema; arguments go under properties") for name in strays]
+    elif not schema.get("additionalProperties") and not flaws:
+        known = schema["properties"]
+        unknown = [name for name in schema.get("required", ()) if name not in known]
+        flaws += [(("required",), f"{name} is not in properties{near_miss(name, known)}") for name in unknown]
     portable = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_ROOT}
     portable |= {"type": "object", "properties": schema.get("properties", {})}
     if any(map(_lacks_items, (node for _, node in subschemas(portable)))):
@@ -114,3 +125,14 @@ def strict_form(schema: Json) -> tuple[Json, list[Flaw]]:
                     properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
             node |= {"required": list(properties), "additionalProperties": False}
     return strict, flaws
+
+
+def first_fault_form(schema: Json) -> Json:
+    """One whose check stops at the first fault. A failed anyOf or oneOf would collect all those of every choice."""
+    form = copy.deepcopy(schema)
+    for _, node in list(subschemas(form)):
+        for keyword in ("anyOf", "oneOf"):
+            if choices := node.pop(keyword, None):
+                likeliest = next((choice for choice in choices if choice != {"type": "null"}), choices[0])
+                node["allOf"] = [*node.get("allOf", ()), {"if": {"anyOf": choices}, "else": likeliest}]
+    return form

@@ -53,7 +53,7 @@ class Shape:
         for properties, certain in self._under("properties"):
             for name, schema in properties.items():
                 found.setdefault(name, []).append((schema, certain))
-        return found
+        return {name: [] for names, _ in self._under("required") for name in names} | found
 
     @cached_property
     def _members(self) -> dict[str, "Shape"]:

@@ -1,5 +1,6 @@
 """Carries the SDK's HTTP requests over the gateway's own connections, which never send anything twice."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from gateway.transport.connection import Connection, Reply
 from gateway.transport.pool import Lost, NotSent
 from gateway.transport.retry_after import retry_after
 
+_FAREWELL_TIMEOUT = 2  # the SDK would wait without end for a session's end to be confirmed
 _PASSED_ON = ("mcp-", "content-type", "last-event-id")
 
 
@@ -21,6 +23,7 @@ class Exchange:
 
     request: Request | None
     writes: bool = False
+    connected: bool = False
     begun: bool = False
     not_sent: str = ""
     status: int = 200
@@ -48,7 +51,8 @@ class Bridge(httpx2.AsyncBaseTransport):
         headers |= {name: value for name, value in request.headers.items() if name.startswith(_PASSED_ON)}
         headers["accept"] = request.headers["accept"]
         try:
-            reply = await self._connection.send(request.method, url, headers, content, write=exchange.writes)
+            async with asyncio.timeout(_FAREWELL_TIMEOUT if request.method == "DELETE" else None):
+                reply = await self._connection.send(request.method, url, headers, content, write=exchange.writes)
         except NotSent as error:
             self.last_fault = str(error)
             if first:

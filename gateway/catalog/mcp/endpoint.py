@@ -8,10 +8,10 @@ from gateway.catalog.binding import Binding, Request
 from gateway.catalog.layout import Layout
 from gateway.catalog.schema import Flaw
 from gateway.catalog.templates import Scope
+from gateway.config.secrets import Redactor
 from gateway.config.service import McpConfig, ServiceConfig, ToolConfig
+from gateway.config.settings import Settings
 from gateway.transport.connection import Connection
-
-_HTTP_ONLY = ("headers", "query", "tls", "auth")
 
 
 @dataclass
@@ -20,18 +20,18 @@ class Endpoint:
     config: McpConfig
     folder: Path  # of its tool file: where a command runs
     connection: Connection
+    redact: Redactor
     flaws: list[Flaw]
     layout: Layout | None = None  # of a call's URL and headers; None for a command
     handshake: Request | None = None  # the same, less all that depends on a caller
 
 
-def endpoint(service: ServiceConfig, config: McpConfig, folder: Path, connection: Connection) -> Endpoint:
-    found = Endpoint(service.service, config, folder, connection, [])
+def endpoint(service: ServiceConfig, config: McpConfig, settings: Settings, connection: Connection) -> Endpoint:
+    folder = settings.sources[service.service].file.parent
+    found = Endpoint(service.service, config, folder, connection, settings.redactor, [])
     if find_spec("mcp") is None:
         found.flaws.append((("mcp",), "MCP servers need an extra: pip install 'toolway[mcp]'"))
     if not config.url:
-        unused = service.model_fields_set.intersection(_HTTP_ONLY)
-        found.flaws += [((field,), "does nothing for a command; pass settings in mcp.env") for field in unused]
         return found
     found.layout = Layout(ToolConfig(), service)
     found.flaws += [(("mcp", "url") if path == ("base_url",) else path, why) for path, why in found.layout.flaws]

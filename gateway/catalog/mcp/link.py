@@ -72,7 +72,7 @@ class Link:
                 pause = _SHORTEST_PAUSE
             except Exception as error:
                 self.drop()
-                fault = (self._bridge and self._bridge.last_fault) or _cause(error)
+                fault = self._endpoint.redact((self._bridge and self._bridge.last_fault) or _cause(error))[:500]
                 if fault != self.fault:
                     log.event("mcp_down", level="warning", service=self._endpoint.name, cause=fault)
                 self.fault, ended, self.tried = fault, self.tried, asyncio.Event()
@@ -107,7 +107,7 @@ class Link:
     def _transport(self) -> Any:
         endpoint = self._endpoint
         if endpoint.handshake is None:
-            return child(endpoint.name, endpoint.config.command or [], endpoint.config.env, endpoint.folder, self.drop)
+            return child(endpoint, self.drop)
         self._bridge = Bridge(endpoint.connection, endpoint.handshake)
         return streamable_http_client(
             endpoint.handshake.url.partition("?")[0],  # the SDK logs it, and the query may hold a key
@@ -147,4 +147,4 @@ class Link:
 def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error)[:1000] or type(error).__name__
+    return str(error) or type(error).__name__

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import binascii
 from typing import Any
 
 import mcp_types as types
@@ -23,17 +22,19 @@ _MAX_IMAGES = 8
 
 
 async def send(link: Link, params: Json, exchange: Exchange, shaper: Shaper, timeout: float) -> Attempt:
-    connected = False
     token = current.set(exchange)
     try:
-        async with asyncio.timeout(timeout), link.client() as client:
-            connected = True
-            # Not `client.call_tool`, which may send again.
-            result = await client.session.call_tool(**params, allow_input_required=True)
+        async with asyncio.timeout(timeout):
+            try:
+                result = await _call(link, params, exchange)
+            except SessionNotFoundError:  # a restarted server has turned the call away unread
+                result = await _call(link, params, exchange)
     except NotSent as error:
         return faults.not_sent(shaper.redact(str(error)))
     except TimeoutError:
-        return faults.timed_out(exchange.writes, timeout) if connected else faults.not_sent("the MCP server is away")
+        if not exchange.connected:
+            return faults.not_sent("the MCP server is not available")
+        return faults.lost(exchange.writes, faults.timed_out(timeout))
     except MCPError as error:
         return _failure(error, link, exchange, shaper)
     except (ValueError, RuntimeError):
@@ -45,10 +46,19 @@ async def send(link: Link, params: Json, exchange: Exchange, shaper: Shaper, tim
     return Attempt(await _shape(result, shaper))
 
 
+async def _call(link: Link, params: Json, exchange: Exchange) -> object:
+    exchange.connected = exchange.begun = False
+    async with link.client() as client:
+        exchange.connected = True
+        try:
+            # Not `client.call_tool`, which may send again.
+            return await client.session.call_tool(**params, allow_input_required=True)
+        except SessionNotFoundError:
+            link.drop()
+            raise
+
+
 def _failure(error: MCPError, link: Link, exchange: Exchange, shaper: Shaper) -> Attempt:
-    if isinstance(error, SessionNotFoundError):
-        link.drop()
-        return faults.not_sent("the MCP server had ended the session")
     link.check()
     if exchange.not_sent:
         return faults.not_sent(exchange.not_sent)
@@ -58,9 +68,9 @@ def _failure(error: MCPError, link: Link, exchange: Exchange, shaper: Shaper) ->
         text = shaper.failure(f"HTTP {exchange.status}", Content(error.message))
         return faults.by_status(exchange.writes, exchange.status, text, exchange.retry_after)
     text = shaper.failure(f"MCP error {error.code}", Content(error.message))
-    return (
-        faults.in_doubt(text) if exchange.writes and error.code not in _REFUSALS else Attempt(Outcome("failed", text))
-    )
+    if exchange.writes and error.code not in _REFUSALS:
+        return faults.in_doubt(text)
+    return Attempt(Outcome("failed", text))
 
 
 async def _shape(result: types.CallToolResult, shaper: Shaper) -> Outcome:
@@ -92,6 +102,6 @@ async def _shape(result: types.CallToolResult, shaper: Shaper) -> Outcome:
 def _binary(item: Any, shaper: Shaper) -> Outcome:
     try:
         data = base64.b64decode(item.blob if isinstance(item, types.BlobResourceContents) else item.data)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return Outcome("ok", "An attachment that could not be decoded.")
     return shaper.binary(item.mime_type or "of unknown type", data, len(data))

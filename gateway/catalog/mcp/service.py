@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 
 from gateway.catalog.arguments import SchemaError
 from gateway.catalog.binding import Binding, Request
-from gateway.catalog.definition import Interface, interface
+from gateway.catalog.definition import Interface, configured, interface
 from gateway.catalog.mcp.endpoint import Endpoint
 from gateway.catalog.results import Shaper
-from gateway.catalog.schema import Flaw, near_miss
+from gateway.catalog.schema import near_miss
 from gateway.catalog.templates import Scope
 from gateway.catalog.tool import Attempt, Prepared, Refused, Tool
-from gateway.config.secrets import Redactor
 from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.policy.keys import Caller
 from gateway.protocol.prompt import ToolDefinition
@@ -28,18 +27,15 @@ if TYPE_CHECKING:
 
     from gateway.catalog.mcp.link import Link
 
-_HTTP_FIELDS = ("request", "parameters", "query", "headers", "body", "form", "show_headers")
 _KEY_IN_META = "toolway/idempotency-key"
 
 
 class McpService:
-    def __init__(
-        self, service: ServiceConfig, endpoint: Endpoint, redactor: Redactor, changed: Callable[[], None]
-    ) -> None:
+    def __init__(self, service: ServiceConfig, endpoint: Endpoint, changed: Callable[[], None]) -> None:
         self.endpoint = endpoint
         self.binding = Binding(endpoint.layout) if endpoint.layout else None
         self.link: Link | None = None
-        self.tools = {name: McpTool(name, config, service, self, redactor) for name, config in service.tools.items()}
+        self.tools = {name: McpTool(name, config, service, self) for name, config in service.tools.items()}
         self._changed = changed
 
     async def start(self, patience: float) -> None:
@@ -66,20 +62,17 @@ class McpService:
 
 
 class McpTool(Tool):
-    def __init__(
-        self, name: str, config: ToolConfig, service: ServiceConfig, server: McpService, redactor: Redactor
-    ) -> None:
+    def __init__(self, name: str, config: ToolConfig, service: ServiceConfig, server: McpService) -> None:
         super().__init__(name, config, service)
         self.server = server
-        self.shaper = Shaper(config, redactor)
+        self.shaper = Shaper(config, server.endpoint.redact)
         self.remote_name = name
         self._interface: Interface | None = None
         self._fault = ""
         if server.endpoint.layout:
             self.caller_headers = server.endpoint.layout.caller_headers
-        misplaced = [field for field in _HTTP_FIELDS if field in config.model_fields_set]
-        self.flaws: list[Flaw] = [((field,), "is for HTTP tools, and this service is MCP") for field in misplaced]
-        self.flaws += self.shaper.flaws
+        self._own_schema = config.parameters if "parameters" in config.model_fields_set else None
+        self.flaws = self.shaper.flaws + (configured(name, config)[1] if self._own_schema else [])
 
     @property
     def definition(self) -> ToolDefinition | None:
@@ -89,10 +82,9 @@ class McpTool(Tool):
         fault = ""
         if remote := listed.get(self.name):
             description = self.config.description or self.shaper.redact(remote.description or "")
+            schema = self._own_schema or self.shaper.masked(remote.input_schema)
             try:
-                self._interface = interface(
-                    self.name, description, self.shaper.masked(remote.input_schema), self.config
-                )
+                self._interface = interface(self.name, description, schema, self.config)
                 self.remote_name = remote.name
             except SchemaError as error:
                 fault = f"its parameters are {error}"

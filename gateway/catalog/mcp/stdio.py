@@ -5,23 +5,22 @@ import os
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import anyio
 from mcp import StdioServerParameters, stdio_client
 
+from gateway.catalog.mcp.endpoint import Endpoint
 from gateway.telemetry import log
 
 
 @asynccontextmanager
-async def child(
-    service: str, command: list[str], env: dict[str, str], folder: Path, on_exit: Callable[[], None]
-) -> AsyncIterator[Any]:
+async def child(endpoint: Endpoint, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
     """The SDK's transport, which adds `env` to a minimal environment, made to tell us when the child has gone."""
-    server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=folder)
+    program, *args = endpoint.config.command or []
+    server = StdioServerParameters(command=program, args=args, env=endpoint.config.env, cwd=endpoint.folder)
     readable, writable = os.pipe()
-    threading.Thread(target=_log_lines, args=(service, readable), daemon=True).start()
+    threading.Thread(target=_log_lines, args=(endpoint, readable), daemon=True).start()
     relay, relayed = anyio.create_memory_object_stream[Any]()
 
     async def watch(messages: Any) -> None:
@@ -39,8 +38,8 @@ async def child(
                 watcher.cancel()
 
 
-def _log_lines(service: str, descriptor: int) -> None:
-    """The child's standard error may hold secrets, so it goes through the log, which masks them."""
+def _log_lines(endpoint: Endpoint, descriptor: int) -> None:
+    """The child's standard error may hold secrets, so it is not shared with ours."""
     with open(descriptor, errors="replace") as lines:
         while line := lines.readline(1 << 20):
-            log.event("mcp_output", service=service, line=line.rstrip())
+            log.event("mcp_output", service=endpoint.name, line=endpoint.redact(line.rstrip()))

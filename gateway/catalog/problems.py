@@ -1,0 +1,65 @@
+"""Words what is wrong with arguments, briefly and so that a model can repair it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+from jsonschema_rs import ValidationError, ValidationErrorKind
+
+from gateway.catalog.schema import Path, near_miss
+from gateway.catalog.shape import Shape
+
+
+def brief(text: str, length: int = 200) -> str:
+    text = text if len(text) <= length else f"{text[: length // 2]} … {text[-length // 2 :]}"
+    return text.encode(errors="replace").decode()
+
+
+def _place(path: Sequence[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return brief("".join(steps).removeprefix("."), 100) or "arguments"
+
+
+def _listed(names: Iterable[object]) -> str:
+    return brief(", ".join(msgspec.json.encode(name).decode() for name in names), 600)
+
+
+def undeclared(path: Path, name: str, shape: Shape) -> str:
+    known = f"The known ones are {_listed(shape.properties)}" if shape.properties else "There are none"
+    return f"{_place((*path, name))}: unknown argument{near_miss(name, shape.properties)}. {known}."
+
+
+def describe(error: ValidationError) -> Iterator[str]:
+    kind = error.kind
+    if isinstance(kind, ValidationErrorKind.Required):
+        yield f"{_place([*error.instance_path, kind.property])}: required, but missing"
+    elif len(branches := _branches(error)) == 1:
+        for inner in branches[0]:
+            yield from describe(inner)
+    else:
+        yield f"{_place(error.instance_path)}: {explain(error)}"
+
+
+def _branches(error: ValidationError) -> list[list[ValidationError]]:
+    """For a failed anyOf or oneOf, the errors of each choice; those of the value's own type if there are any."""
+    kind = error.kind
+    if not isinstance(kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
+        return []
+    choices, path = kind.context, error.instance_path
+    fitting = [errors for errors in choices if errors[0].kind.name != "type" or errors[0].instance_path != path]
+    return fitting or choices
+
+
+def explain(error: ValidationError) -> str:
+    kind = error.kind
+    if isinstance(kind, ValidationErrorKind.Enum):
+        words = [option for option in kind.options if isinstance(option, str)]
+        hint = near_miss(error.instance, words) if isinstance(error.instance, str) else ""
+        return f"{brief(_listed([error.instance]), 80)} is not one of {_listed(kind.options)}{hint}"
+    if branches := _branches(error):
+        return brief(", or ".join(_explain_choice(error, errors[0]) for errors in branches[:4]), 800)
+    return brief(error.message) + ("; if you have no value, leave it out" if error.instance is None else "")
+
+
+def _explain_choice(error: ValidationError, inner: ValidationError) -> str:
+    deeper = inner.instance_path[len(error.instance_path) :]
+    return f"{_place(deeper)}: {explain(inner)}" if deeper else explain(inner)

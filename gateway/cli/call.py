@@ -1,0 +1,120 @@
+"""`toolway call`: one tool call, with no model."""
+
+import asyncio
+import json
+import re
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.calls.single import call_once
+from gateway.catalog.catalog import Catalog
+from gateway.catalog.schema import near_miss
+from gateway.catalog.tool import Refused
+from gateway.cli.common import DEFAULT_CONFIG, ConfigOption, fail, reading
+from gateway.config.gateway import KeyConfig
+from gateway.config.load import load
+from gateway.config.problem import choices
+from gateway.config.settings import ConfigError, Settings
+from gateway.policy.keys import LOCAL_KEY, Caller, Key, Keys, matches
+from gateway.protocol.turns import Json, Outcome
+from gateway.telemetry import log
+from gateway.transport.pool import Pool
+
+_MCP_PATIENCE = 60
+
+
+def call(
+    tool: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="Its arguments, as a model would write them.")] = "",
+    config: ConfigOption = DEFAULT_CONFIG,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the request, and do not send it.")] = False,
+    key: Annotated[str | None, typer.Option(metavar="NAME", help="Call as this key, under its grants.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="The end user.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="A header of the caller's.")
+    ] = None,
+) -> None:
+    """Show a tool's exact request, send it, and show what the model would be given. No approval or limit applies."""
+    headers = {name.strip().lower(): value.strip() for name, _, value in (line.partition(":") for line in header or ())}
+    with reading(config):
+        settings = _settings(config, tool, key, dry_run)
+        log.install()
+        log.use_redactor(settings.redactor)
+        outcome = asyncio.run(
+            _run(settings, tool, arguments, Caller(_key(settings, key, tool), user, headers), dry_run)
+        )
+    if outcome:
+        _show(f"\nThe model is given ({outcome.status}):\n{outcome.text}")
+        raise typer.Exit(0 if outcome.status == "ok" else 1)
+
+
+def _settings(path: Path, tool: str, key: str | None, dry_run: bool) -> Settings:
+    """Only the tool's own service, which is all that needs its variables set."""
+    try:
+        settings, unset = load(path), []
+    except ConfigError as error:
+        settings, unset = load(path, offline=True), error.problems
+    service = next((service for service in settings.services if tool in service.tools), None)
+    if service is None:
+        known = (name for service in settings.services for name in service.tools)
+        fail(f"There is no tool named {tool}{near_miss(tool, known)}.")
+    file = settings.sources[service.service].file
+    elsewhere = tuple(f"tools.{name}." for name in service.tools if name != tool)
+    team = settings.config.keys[key].team if key in settings.config.keys else None
+    attributes = (f"keys.{key}.attributes", f"teams.{team}.attributes")
+    needed = [
+        problem
+        for problem in unset
+        if (problem.file.absolute() == file and not problem.field.startswith(elsewhere))
+        or problem.field.startswith(attributes)
+    ]
+    if needed and not dry_run:
+        raise ConfigError(needed)
+    for problem in needed:
+        typer.echo(problem, err=True)
+    return replace(settings, services=[service.model_copy(update={"tools": {tool: service.tools[tool]}})])
+
+
+def _key(settings: Settings, name: str | None, tool: str) -> Key:
+    if name is None:
+        return Key.resolve(LOCAL_KEY, KeyConfig(tools=["*"]), settings.config)
+    keys = Keys(settings.config).by_name
+    if name not in keys:
+        fail(f"There is no key named {name}. {choices(name, keys)}")
+    if not matches(tool, keys[name].tools):
+        fail(f"The key {name} is not granted {tool}.")
+    return keys[name]
+
+
+async def _run(settings: Settings, name: str, arguments: str, caller: Caller, dry_run: bool) -> Outcome | None:
+    pool = Pool()
+    catalog = Catalog(settings, pool)
+    try:
+        await catalog.start(_MCP_PATIENCE)
+        tool = catalog.tools[name]
+        prepared = tool.prepare(arguments, caller, secrets.token_hex(20))
+        _show(_as_request(prepared.preview()))
+        return None if dry_run else await call_once(tool, prepared)
+    except Refused as refusal:
+        _show("Nothing is sent.")
+        return refusal.outcome
+    finally:
+        await catalog.close()
+        await pool.close()
+
+
+def _as_request(preview: Json) -> str:
+    lines = [f"{preview['method']} {preview.get('url') or ' '.join(preview['command'])}"]
+    lines += [f"{name}: {value}" for name, value in preview.get("headers", {}).items()]
+    if (body := preview["body"]) is not None:
+        lines += ["", body if isinstance(body, str) else json.dumps(body, ensure_ascii=False, indent=2)]
+    return "\n".join(lines)
+
+
+def _show(text: str) -> None:
+    """An API's text must not drive the terminal."""
+    typer.echo(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n")))

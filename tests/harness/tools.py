@@ -1,0 +1,46 @@
+"""Tools compiled from real tool files, and called with no gateway around them."""
+
+import json
+
+from gateway.catalog.catalog import Catalog
+from gateway.catalog.tool import Refused
+from gateway.config.gateway import GatewayConfig, KeyConfig
+from gateway.config.load import load
+from gateway.policy.keys import Caller, Key
+
+_KEY = KeyConfig(tools=["*"], attributes={"region": "eu", "tenant": 7})
+KEY = Key.resolve("desk", _KEY, GatewayConfig(upstreams={}))
+CALLER = Caller(KEY, "ana", {"x-org": "acme"})
+
+
+def schema(required=(), **properties):
+    """Each property is a schema, or the name of its type."""
+    properties = {name: {"type": kind} if isinstance(kind, str) else kind for name, kind in properties.items()}
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def compile_service(folder, pool, service):
+    (folder / "shop.yaml").write_text(json.dumps({"service": "shop", **service}, indent=1))
+    config = {"upstreams": {"up": {"base_url": "http://127.0.0.1:1"}}, "tools": ["shop.yaml"]}
+    (folder / "gateway.yaml").write_text(json.dumps(config))
+    return Catalog(load(folder / "gateway.yaml"), pool)
+
+
+def prepare(tool, arguments=None, caller=CALLER, key="key-1"):
+    return tool.prepare(arguments if isinstance(arguments, str) else json.dumps(arguments or {}), caller, key)
+
+
+def refusal(tool, arguments=None, caller=CALLER):
+    try:
+        prepare(tool, arguments, caller)
+    except Refused as refused:
+        return refused.outcome
+    raise AssertionError("the call was not refused")
+
+
+async def attempt(tool, arguments=None, caller=CALLER, timeout=30):
+    return await prepare(tool, arguments, caller).send(timeout, {})
+
+
+async def outcome(tool, arguments=None, caller=CALLER):
+    return (await attempt(tool, arguments, caller)).outcome
