@@ -102,8 +102,8 @@ def _choices_in_prose(schema: Json) -> list[str]:
     choices = [
         choice for choice in re.findall(r"[\w.+-]+", listing[1].replace("或", " ")) if choice not in ("or", "and")
     ]
-    # Unquoted and unannounced, two words may be no choices at all: "Name or id."
-    announced = listing[0].lstrip(": ") != listing[1] or listing[1][0] in "`'\""
+    # Unannounced, a few words may be no choices at all: "Name or id."
+    announced = listing[0].lstrip(": ") != listing[1] or (listing[1][0] in "`'\"" and " or " in listing[1])
     return (
         [choice.rstrip(".") for choice in choices] if announced or (len(choices) > 2 and listing[1].islower()) else []
     )

@@ -17,20 +17,7 @@ from gateway.config.yaml import YamlError, parse
 from gateway.policy.keys import matches
 
 MAX_SPEC = 64 << 20
-_SAYS_NOTHING = (
-    "openapi",
-    "swagger",
-    "api",
-    "docs",
-    "doc",
-    "spec",
-    "schema",
-    "localhost",
-    "www",
-    "json",
-    "yaml",
-    "yml",
-)
+_SAYS_NOTHING = re.compile(r"openapi|swagger|api|docs?|spec|schema|json|ya?ml|v?\d+")
 
 
 def import_(
@@ -62,16 +49,7 @@ def import_(
         content, url = _read(spec)
         with well_formed():
             document = Document(_parse(content), url)
-            named = name_operations(document, service)
-            chosen = {
-                name: op
-                for name, op in named.items()
-                if _is_chosen(name.removeprefix(f"{service}_"), name, op, include, tag)
-            }
-            if not chosen:
-                raise Unusable(
-                    "none of its operations matches --include and --tag" if named else "it has no operations"
-                )
+            chosen = _choose(name_operations(document, service), service, include or ["*"], tag or [])
             imported = Importer(document, service, chosen, base_url, fixed).run()
     except Unusable as reason:
         _fail(f"Cannot import {spec}: {reason}.")
@@ -126,20 +104,22 @@ def _service_name(spec: str, output: Path | None) -> str:
     """Taken only from what the user typed, since it decides which variables the file reads."""
     source = urlsplit(spec)
     site = (source.hostname or "").split(".")[-2:-1]
-    guesses = (
-        [w for w in words(name) if w not in _SAYS_NOTHING and not re.fullmatch(r"v?\d+", w)]
-        for name in (Path(source.path).stem, *site)
-    )
+    guesses = ([w for w in words(name) if not _SAYS_NOTHING.fullmatch(w)] for name in (Path(source.path).stem, *site))
     name = "_".join(words(output.stem) if output else []) or "_".join(next(filter(None, guesses), ["api"]))
     return (name if name[0].isalpha() else f"api_{name}")[:24].rstrip("_")
 
 
-def _is_chosen(short: str, name: str, operation: Operation, include: list[str] | None, tags: list[str] | None) -> bool:
-    spellings = (name, short, operation.text("operationId"), operation.path, str(operation))
-    own_tags = {str(tag).lower() for tag in operation.raw.get("tags") or []}
-    return (not include or any(matches(spelling, include) for spelling in spellings)) and (
-        not tags or any(tag.lower() in own_tags for tag in tags)
-    )
+def _choose(named: dict[str, Operation], service: str, patterns: list[str], tags: list[str]) -> dict[str, Operation]:
+    chosen = {}
+    for name, operation in named.items():
+        spellings = (name, name.removeprefix(f"{service}_"), operation.text("operationId"), operation.path, operation)
+        own_tags = {str(tag).lower() for tag in operation.raw.get("tags") or []}
+        tagged = not tags or any(tag.lower() in own_tags for tag in tags)
+        if tagged and any(matches(str(spelling), patterns) for spelling in spellings):
+            chosen[name] = operation
+    if not chosen:
+        raise Unusable("none of its operations matches --include and --tag" if named else "it has no operations")
+    return chosen
 
 
 def _summarise(imported: Imported, text: str) -> None:
@@ -147,6 +127,8 @@ def _summarise(imported: Imported, text: str) -> None:
     _say(f"Imported {len(tools)} of {len(tools) + len(imported.skipped)} operations.")
     if variables := dict.fromkeys(re.findall(r"(?<!\$)\$\{(\w+)\}", text)):
         _say(f"Set {', '.join(variables)} in the environment or in .env.")
+    if optional := dict.fromkeys(re.findall(r"(?<!\$)\$\{(\w+):-\}", text)):
+        _say(f"Optional, and sent empty unless set: {', '.join(optional)}.")
     if reviews := sum(map(bool, imported.notes.values())):
         _say(f"Look at the {reviews} marked '# Review'.")
     needed = Counter(name for tool in tools for name in tool.get("parameters", {}).get("required", []))

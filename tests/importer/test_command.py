@@ -71,7 +71,7 @@ async def test_each_skipped_operation_is_listed_with_its_reason(imports, spec):
         "image/png": posts("image/png", {}),
         "another server": {"servers": [{"url": "https://files.shop.test"}]},
         "'name' is missing": {"parameters": [{"in": "query"}]},
-        "not a valid JSON Schema": {"parameters": [{"name": "a", "in": "query", "schema": {"minimum": "one"}}]},
+        "not a valid JSON Schema": {"parameters": [{"name": "a", "in": "query", "schema": {"multipleOf": "one"}}]},
     }
     imported = imports(
         spec({"GET /fine": {}} | {f"POST /{n}": operation for n, operation in enumerate(flawed.values())})

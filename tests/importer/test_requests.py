@@ -134,6 +134,15 @@ async def test_a_cycle_is_checked_at_any_depth(imports, spec, api):
         await imported.call(tree({}))
 
 
+async def test_a_nested_extension_of_the_same_base_is_not_taken_for_a_cycle(imports, spec):
+    inner = {"allOf": [ref("Base"), {"properties": {"size": TEXT}, "required": ["size"]}]}
+    outer = {"allOf": [ref("Base"), {"properties": {"inner": inner}}]}
+    schemas = {"Base": {"properties": {"id": TEXT}}}
+    imported = imports(spec({"POST /things": body({"properties": {"outer": outer}})}, components={"schemas": schemas}))
+    with pytest.raises(Refused, match="size: required"):
+        await imported.call({"outer": {"inner": {"id": "a"}}})
+
+
 async def test_inheritance_and_discriminators(imports, spec, api):
     schemas = {
         "Pet": {
@@ -164,7 +173,9 @@ async def test_a_partial_update_does_not_reset_fields_to_their_defaults(imports,
 
 async def test_bounds_of_openapi_3_0_keep_their_meaning(imports, spec):
     amount = {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 5, "exclusiveMaximum": False}
-    imported = imports(spec({"POST /pay": body({"properties": {"amount": amount}})}))
+    any_double = {"type": "number", "maximum": 1.7976931348623157e308}
+    imported = imports(spec({"POST /pay": body({"properties": {"amount": amount, "rate": any_double}})}))
+    assert imported.arguments["rate"] == {"type": "number"}
     assert imported.arguments["amount"] == {"type": "number", "exclusiveMinimum": 0, "maximum": 5}
 
 

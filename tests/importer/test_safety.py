@@ -135,7 +135,9 @@ async def test_the_descriptions_text_is_never_expanded(imports, spec, api, monke
     imported = imports(spec(operations, servers=servers, info={"title": "PRIVATE"}))
     for name in imported.data["tools"]:
         definition = imported.compiled(name)[0].definition
-        await imported.call(dict.fromkeys(definition.parameters["properties"], text), name)
+        await imported.call(
+            {key: schema.get("enum", "x")[0] for key, schema in definition.parameters["properties"].items()}, name
+        )
         exposed = api.seen[-1].path + str(api.seen[-1].headers) + definition.chat.decode()
         assert "leaked" not in exposed and "local" not in exposed
     assert len(api.seen) == 2 and list(api.seen[0].query.values()) == [text]

@@ -10,8 +10,10 @@ from gateway.catalog.openapi.wording import literal_url, words
 from gateway.protocol.turns import Json
 
 _SECRET = re.compile(r"(.*_)?(authorization|api_?(key|token|secret)|(access|auth|private)_(token|key)|client_secret)")
-_SECRET_HEADER = re.compile(r"(?!.*(page|next|continuation|cursor|idempot|partition|sync))(.*_)?(token|key|secret)")
-_ABOUT_SIGNING_IN = re.compile(r"auth|access token|api (key|token)|scope", re.I)
+_SECRET_HEADER = re.compile(
+    r"(?!.*(page|next|continuation|cursor|partition|sync))(.*_)?(token|key|secret|session(_?id)?)"
+)
+_ABOUT_SIGNING_IN = re.compile(r"\b(o?auth|authentication|authorization|access token|api key|api token)\b", re.I)
 
 
 class Credentials:
@@ -29,9 +31,7 @@ class Credentials:
         asked: Counter[str] = Counter()
         for operation in (every := list(document.operations())):
             with suppress(Unusable), well_formed():
-                asked.update(
-                    parameter.name for parameter in document.parameters(operation) if parameter.place == "query"
-                )
+                asked.update(p.name for p in document.parameters(operation) if p.place == "query")
         self._everywhere = [name for name, count in asked.items() if count > max(len(every) * 0.8, 2)]
 
     def extra(self, operation: Operation) -> Json:
@@ -40,9 +40,8 @@ class Credentials:
         if not ways or any(set(way) <= set(self._usual) for way in ways):
             return {}
         for connection in map(self._connection, ways):
-            if "auth" not in connection and not (
-                "auth" in self.service and "Authorization" in connection.get("headers", {})
-            ):
+            clashes = "auth" in self.service and "Authorization" in connection.get("headers", {})
+            if connection.keys() <= {"headers", "query"} and not clashes:
                 return connection
         raise Unusable("it signs in otherwise than the rest; import it into a file of its own with --include")
 
@@ -53,9 +52,7 @@ class Credentials:
             return False
         if any(scheme.get("name") == parameter.name for scheme in self._schemes.values()) or _SECRET.fullmatch(name):
             return True
-        if parameter.place in ("header", "cookie") and (
-            _SECRET_HEADER.fullmatch(name) or "session" in name.split("_")[:1]
-        ):
+        if parameter.place in ("header", "cookie") and _SECRET_HEADER.fullmatch(name):
             return True
         about = parameter.description or (isinstance(parameter.schema, dict) and parameter.schema.get("description"))
         return name in ("token", "key") and (bool(_ABOUT_SIGNING_IN.search(str(about))) or name in self._everywhere)
@@ -100,8 +97,6 @@ class Credentials:
                 "client_id": self._variable("client_id"),
                 "client_secret": self._variable("client_secret"),
             }
-            scope = " ".join(
-                sorted({literal_url(scope) for way in self._asked for scope in way.get(scheme_name) or []})
-            )
-            return {"auth": {"oauth2": oauth2 | ({"scope": scope} if scope else {})}}
+            scopes = {literal_url(scope) for way in self._asked for scope in way.get(scheme_name) or []}
+            return {"auth": {"oauth2": oauth2 | ({"scope": " ".join(sorted(scopes))} if scopes else {})}}
         return {"headers": {"Authorization": f"Bearer {self._variable('token')}"}}

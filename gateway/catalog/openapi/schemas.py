@@ -1,8 +1,9 @@
 """Turns OpenAPI's dialects of JSON Schema into the plain one that providers accept.
 
-Whatever is left out for size is optional, so a value that fits the result is also valid for the API.
+Whatever is left out for size is optional, so trimming never lets an invalid value through.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,13 @@ import jsonschema_rs
 import msgspec
 
 from gateway.catalog.openapi.document import Document, Unusable
-from gateway.catalog.openapi.wording import plain, sentences, unique, words
+from gateway.catalog.openapi.wording import plain, sentences, unique
 from gateway.protocol.turns import Json
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
-_COPIED = ("enum", "const", "multipleOf", "uniqueItems", *_LOWER_BOUNDS, *_UPPER_BOUNDS)
+_COPIED = ("enum", "const", "multipleOf", "uniqueItems")
 _FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid")
 _UNIONS = ("oneOf", "anyOf")
 _MAX_NODES = 2000  # of one argument; a few references can stand for millions
@@ -57,10 +58,11 @@ class Converter:
             raise TooLarge
         if not isinstance(raw, dict):
             return {}
-        if reference := _sole_reference(raw):
-            if reference in inside:
-                return self._define(reference)
-            inside = (*inside, reference)
+        if "$ref" in raw or "allOf" in raw:
+            meaning = {key: value for key, value in raw.items() if key not in ("description", "title")}
+            if str(meaning) in inside:
+                return self._define(meaning)
+            inside = (*inside, str(meaning))
         source = flatten(self._document, raw)
         if source.get("type") == "file" or source.get("format") == "binary" or _is_binary(source):
             raise NeedsFile("it needs a file, which a model cannot send")
@@ -72,14 +74,13 @@ class Converter:
             schema = dict.fromkeys(schema.keys() & {"type"}) | {"description": text} | schema | {"description": text}
         return schema
 
-    def _define(self, reference: str) -> Json:
-        if reference not in self._names:
-            name = "".join(word.title() for word in words(reference.rpartition("/")[2]))
-            self._names[reference] = unique(name or "Node", self._names.values())
-        name = self._names[reference]
+    def _define(self, raw: Json) -> Json:
+        if (name := self._names.get(str(raw))) is None:
+            named = re.search(r"/(\w+)'", str(raw), re.ASCII)
+            name = self._names[str(raw)] = unique(named[1] if named else "Node", self._names.values())
         if name not in self.definitions:
             self.definitions[name] = {}
-            self.definitions[name] = self.convert({"$ref": reference}, 1)
+            self.definitions[name] = self.convert(raw, 1)
         return {"$ref": f"#/$defs/{name}"}
 
     def _union(self, source: Json, union: str, depth: int, inside: tuple[str, ...]) -> Json:
@@ -88,11 +89,7 @@ class Converter:
         branches = []
         for branch in source[union]:
             parts = [part for part in (shared, _tag(source, branch)) if part]
-            if "properties" in shared or not _sole_reference(branch):
-                branch = {"allOf": [*parts, branch]} if parts else branch
-            elif parts:
-                branch = branch | {"allOf": parts}
-            branches.append(self.convert(branch, depth, inside))
+            branches.append(self.convert({"allOf": [*parts, branch]} if parts else branch, depth, inside))
         others = [branch for branch in branches if branch.get("type") != "null"]
         if len(others) == 1:
             return _or_null(others[0]) if len(branches) > 1 else others[0]
@@ -102,6 +99,7 @@ class Converter:
         kinds = [kind for kind in types(source) if kind in _TYPES]
         schema: Json = {"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {}
         schema |= {key: source[key] for key in _COPIED if source.get(key) not in (None, [])}
+        schema |= {key: source[key] for key in (*_LOWER_BOUNDS, *_UPPER_BOUNDS) if _is_real_bound(source.get(key))}
         for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
                 schema[exclusive] = schema.pop(bound)
@@ -149,11 +147,10 @@ def types(schema: Json) -> list[Any]:
 def fields(document: Document, source: Json) -> list[tuple[str, Any, bool]]:
     """The name, schema and need of each field that a request should hold."""
     required = source["required"] if isinstance(source.get("required"), list) else []
-    listed: Json = (source.get("properties") or {}) | {
-        n: {} for n in required if n not in (source.get("properties") or {})
-    }
+    listed = source.get("properties") or {}
     kept = []
-    for name, raw in listed.items():
+    for name in listed | dict.fromkeys(required):
+        raw = listed.get(name, {})
         field = flatten(document, raw)
         if not field.get("readOnly") and (name in required or not field.get("deprecated")):
             kept.append((str(name), raw, name in required))
@@ -198,13 +195,6 @@ def _merge(into: Json, part: Json) -> None:
             into[key] = max(old, value) if key in _LOWER_BOUNDS else min(old, value) if key in _UPPER_BOUNDS else value
 
 
-def _sole_reference(raw: Json) -> str | None:
-    """The reference that a schema stands for, also where OpenAPI 3.0 wraps it to give it a description."""
-    parts = raw.get("allOf") or []
-    found: str | None = raw.get("$ref") or next((part["$ref"] for part in parts if "$ref" in part), None)
-    return found
-
-
 def _tag(source: Json, branch: Json) -> Json:
     """The value of the discriminator that selects a branch."""
     if not isinstance(rule := source.get("discriminator"), dict) or "$ref" not in branch:
@@ -213,6 +203,11 @@ def _tag(source: Json, branch: Json) -> Json:
     values = [value for value, target in (rule.get("mapping") or {}).items() if target in names]
     name = rule["propertyName"]
     return {"properties": {name: {"enum": values} if values else {"example": names[1]}}, "required": [name]}
+
+
+def _is_real_bound(bound: object) -> bool:
+    """Generators write the limits of their number types, such as 1.8e308, where there is no bound."""
+    return isinstance(bound, int | float) and (bound == 0 or 1e-18 < abs(bound) < 1e18)
 
 
 def _is_binary(source: Json) -> bool:
@@ -231,11 +226,8 @@ def _or_null(schema: Json) -> Json:
 def _describe(source: Json, limit: int) -> str:
     """A default is only mentioned. Were it sent, a partial update would reset the fields that it leaves out."""
     text = plain(source.get("description"), limit)
-    notes = [
-        f"{key.title()}: {msgspec.json.encode(value).decode()}."
-        for key in ("default", "example")
-        if isinstance(value := source.get(key), str | int | float)
-        and 0 < len(str(value)) < 60
-        and key not in text.lower()
-    ]
-    return sentences(text, *notes[:1]) if notes else text
+    for key in ("default", "example"):
+        value = source.get(key)
+        if isinstance(value, str | int | float) and 0 < len(str(value)) < 60 and key not in text.lower():
+            return sentences(text, f"{key.title()}: {msgspec.json.encode(value).decode()}.")
+    return text
