@@ -42,7 +42,8 @@ class RedisServer:
         folder = folder / f"redis-{self.port}"
         folder.mkdir(parents=True)
         lines = ["bind 127.0.0.1", f"port {self.port}", f'dir "{folder}"', "logfile redis.log", *settings]
-        lines += [] if sentinel else ['save ""', f"appendonly {'yes' if aof else 'no'}"]
+        # Under the default, `everysec`, a busy disk makes Redis answer before it has written, and a kill loses that.
+        lines += [] if sentinel else ['save ""', f"appendonly {'yes' if aof else 'no'}", "appendfsync no"]
         (folder / "redis.conf").write_text("\n".join(lines) + "\n")
         self._command = ["redis-server", folder / "redis.conf", *(["--sentinel"] if sentinel else [])]
         self.start()
