@@ -160,7 +160,8 @@ async def test_sentinel_failover(connect, start, planned):
     wait_until(lambda: replica.client.info()["master_link_status"] == "up", "replication")
     watch = [f"sentinel monitor main 127.0.0.1 {master.port} 1", "sentinel down-after-milliseconds main 1000"]
     sentinel = start(*watch, "sentinel failover-timeout main 2000", sentinel=True)
-    wait_until(lambda: sentinel.client.sentinel_slaves("main")[0]["master-link-status"] == "ok", "Sentinel")
+    replicas = sentinel.client.sentinel_slaves
+    wait_until(lambda: [known["master-link-status"] for known in replicas("main")] == ["ok"], "Sentinel")
     gone = start()
     gone.stop()
     store = connect(f"redis+sentinel://127.0.0.1:{gone.port},127.0.0.1:{sentinel.port}/main")
