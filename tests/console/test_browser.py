@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
+import sys
+from pathlib import Path
 
 import openai
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness.backend import Gate, eventually
+from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.gateway import service, tool
-from tests.harness.model import call, calls
+from tests.harness.model import call, calls, event
 
 ADMIN, APP, APPROVER = "admin-secret-0123456789", "app-secret-0123456789", "approver-secret-0123456789"
 KEYS = {
@@ -94,7 +96,6 @@ def test_signing_in_and_out(page, serve):
     assert page.context.storage_state() == {"cookies": [], "origins": []}
 
     page.get_by_role("button", name="Sign out").click()
-    page.reload()
     expect(page.get_by_label("API key")).to_be_focused()
 
 
@@ -135,6 +136,7 @@ def test_an_approver_sees_only_approvals_and_decides(page, serve, shop, model, a
         sign_in(page, gateway, ADMIN, "approvals")
         expect(card(page, "refund")).to_contain_text("Only finance may decide this.")
         page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("API key")).to_be_visible()
 
         sign_in(page, gateway, APPROVER, "runs")
         expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Approvals1"])
@@ -161,6 +163,29 @@ def test_the_playground_runs_as_another_key_and_approves_in_place(page, serve, a
     page.get_by_role("button", name="Approve").click()
     expect(card(page, "Answer")).to_contain_text("Refunded.")
     assert len(api.seen) == 1
+
+
+def test_an_mcp_call_with_blank_arguments_can_be_decided(page, serve, model):
+    pytest.importorskip("mcp")
+    command = [sys.executable, str(Path(__file__).parents[1] / "harness" / "mcp_server.py")]
+    gateway = serve({"service": "notes", "mcp": {"command": command}, "tools": {"picture": {"approval": "caller"}}})
+    eventually(lambda: gateway.http.get("/v1/tools").json()["data"], timeout=60)
+    model.script(calls(call("picture", " ")), "No picture, then.")
+    page.goto(f"{gateway.url}/console#playground")
+    play(page)
+    expect(page.locator(".approval")).to_contain_text("tools/call")
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator(".tool-call .badge")).to_have_text("denied")
+
+
+def test_the_playground_shows_a_stream_that_breaks(page, serve, model):
+    model.script(streamed(event({"choices": [{"index": 0, "delta": {"content": "Half an"}}]}), None))
+    page.goto(f"{serve().url}/console#playground")
+    play(page)
+    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.locator(".text")).to_have_text("Half an")
+    page.get_by_role("link", name="See the waterfall").click()
+    expect(page.locator(".stats .badge")).to_have_text("error 502")
 
 
 def test_markup_stays_text(page, serve, shop, model, api):
@@ -194,7 +219,7 @@ def test_one_console_shows_two_replicas(page, serve, shop, model, store_url):
 
     sign_in(page, first, ADMIN)
     expect(page.locator(".stats")).to_contain_text(re.compile(r"Requests4.*Limited1"))
-    expect(card(page, "Who is being limited").locator("td")).to_have_text(["app", "key app: requests 3/hour", "1"])
+    expect(card(page, "Who is being limited").locator("td")).to_have_text(["app", "requests 3/hour", "1"])
     expect(card(page, "Slowest tools")).to_contain_text("get_order")
     go(page, "Usage")
     page.get_by_label("Team or key").select_option(label="shop")
@@ -221,6 +246,19 @@ def test_a_refresh_keeps_focus_and_selection(page, serve):
     expect(page.locator("tbody tr")).to_have_count(2)
     expect(link).to_be_focused()
     assert page.evaluate("getSelection().toString()") == oldest
+
+
+def test_a_plot_is_read_from_the_keyboard(page, serve):
+    gateway = serve(limits={"requests": "4/min"})
+    gateway.ask()
+    page.goto(f"{gateway.url}/console#usage")
+    requests = card(page, "Requests")
+    expect(requests).to_contain_text("limit 4")
+    readings = []
+    for _ in range(3):  # the minute may have turned
+        requests.get_by_role("group").press("ArrowLeft")
+        readings.append(requests.locator(".tooltip b").first.text_content())
+    assert sorted(readings) == ["0", "0", "1"]
 
 
 def test_a_store_outage_is_shown_and_passes(page, serve, redis_server):

@@ -7,12 +7,10 @@ import pytest
 from gateway.config.gateway import StoreConfig
 from gateway.server.console import history as recording
 from gateway.server.console.history import LANES, History
-from gateway.server.console.queries import Subject, Traffic, find_runs
+from gateway.server.console.queries import Traffic, find_runs
 from gateway.server.console.runs import MAX_TEXT
 from gateway.store.open import open_store
 from gateway.telemetry.report import Report, Step
-
-ALL = Subject("all", "", "")
 
 
 @pytest.fixture
@@ -37,6 +35,10 @@ async def flush(store, *reports):
     await history.close()
 
 
+async def total(store, kind):
+    return (await Traffic.read(store, kind, "1h")).series()["total"]
+
+
 async def ids(store, search="", lanes=LANES):
     return [run.id for run in await find_runs(store, lanes, search)]
 
@@ -47,27 +49,27 @@ async def test_replicas_add_up(store, span):
     await flush(store, report("a", round_, called("get_order")))
     await flush(store, report("b", round_), report("c", outcome="limited", limit="key app: requests 1/s"))
 
-    traffic = await Traffic.read(store, span)
+    keys, limits = await Traffic.read(store, "key", span), await Traffic.read(store, "limit", span)
     usage = {"ok": 2, "limited": 1, "tokens": 30, "cost": pytest.approx(0.000004)}
-    assert traffic.totals("key") == [{"name": "app", "owner": "shop", **usage}]
-    assert traffic.totals("limit") == [{"name": "key app: requests 1/s", "owner": "app", "refused": 1}]
-    assert sum(point.get("ok", 0) for point in traffic.series(traffic.subjects("key"))["points"]) == 2
+    assert keys.totals() == [{"name": "app", "owner": "shop", **usage}]
+    assert limits.totals() == [{"name": "key app: requests 1/s", "owner": "app", "refused": 1}]
+    assert sum(point.get("ok", 0) for point in keys.series()["points"]) == 2
 
 
-async def test_latency_is_within_a_tenth_and_counts_only_calls_that_were_sent(store):
+async def test_latency_is_within_5_percent_and_counts_only_calls_that_were_sent(store):
     sent = [report(f"r{n}", called("get_order", n / 100)) for n in range(1, 101)]
     cached = [report(f"c{n}", called("get_order", 0.0001, "cached")) for n in range(300)]
     await flush(store, *sent, *cached)
 
-    (tool,) = (await Traffic.read(store, "1h")).totals("tool")
+    tool = await total(store, "tool")
     assert (tool["ok"], tool["cached"]) == (100, 300)
-    assert (tool["p50"], tool["p95"]) == pytest.approx((0.5, 0.95), rel=0.1)
+    assert (tool["p50"], tool["p95"]) == pytest.approx((0.5, 0.95), rel=0.05)
 
 
 async def test_waiting_for_approval_does_not_make_a_tool_slow(store):
     await flush(store, report("a", called("refund", 40.2, waited=40)))
-    (tool,) = (await Traffic.read(store, "1h")).totals("tool")
-    assert tool["p95"] == pytest.approx(0.2, rel=0.1)
+    tool = await total(store, "tool")
+    assert tool["p95"] == pytest.approx(0.2, rel=0.05)
 
 
 async def test_a_flood_is_counted_in_full_and_spares_failures_and_slow_runs(store):
@@ -76,9 +78,8 @@ async def test_a_flood_is_counted_in_full_and_spares_failures_and_slow_runs(stor
     await flush(store, *flood, *rare)
 
     assert [await ids(store, each.request_id) for each in rare] == [["slow"], ["broke"], ["lost"]]
-    traffic = await Traffic.read(store, "1h")
-    assert traffic.total([ALL])["dropped"] == 2001 - LANES["ok"] - LANES["refused"]
-    assert traffic.total(traffic.subjects("key")) == {"ok": 1002, "limited": 1000, "error": 1}
+    assert (await total(store, "all"))["dropped"] == 2001 - LANES["ok"] - LANES["refused"]
+    assert await total(store, "key") == {"ok": 1002, "limited": 1000, "error": 1}
 
 
 async def test_search_reaches_past_the_newest_page(store):

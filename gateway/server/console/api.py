@@ -14,14 +14,13 @@ from gateway.policy.approvals import Approval
 from gateway.protocol.turns import Json
 from gateway.server.access import AdminKey, CurrentGateway, CurrentKey
 from gateway.server.console.history import LANES
-from gateway.server.console.queries import Range, Subject, Traffic, find_runs
+from gateway.server.console.queries import Range, Traffic, find_runs
 from gateway.store.base import Store, StoreError
 
 router = APIRouter()
 
 _LATEST_RUNS = 6
 _MONTH_MEASURES = ("requests", "input_tokens", "output_tokens", "tool_calls", "cost")
-_ALL = Subject("all", "", "")
 
 
 def _reply(**data: object) -> Response:
@@ -45,11 +44,11 @@ async def session(gateway: CurrentGateway, key: CurrentKey) -> Response:
 
 @router.get("/overview")
 async def overview(gateway: CurrentGateway, _: AdminKey, range: Range = "1h") -> Response:
-    traffic = await Traffic.read(gateway.store, range)
     return _reply(
-        series=traffic.series([_ALL, *traffic.subjects("key")]),
-        refusals=traffic.totals("limit"),
-        tools=traffic.totals("tool"),
+        series=(await Traffic.read(gateway.store, "key", range)).series(),
+        latency=(await Traffic.read(gateway.store, "all", range)).series(),
+        refusals=(await Traffic.read(gateway.store, "limit", range)).totals(),
+        tools=(await Traffic.read(gateway.store, "tool", range)).totals(),
         runs=await find_runs(gateway.store, LANES, most=_LATEST_RUNS),
     )
 
@@ -61,13 +60,13 @@ async def usage(gateway: CurrentGateway, _: AdminKey, range: Range = "1h", key: 
 
     teams = {name: each.team for name, each in gateway.snapshot.keys.by_name.items()}
     names = [name for name in teams if chosen(name, teams[name])]
-    traffic = await Traffic.read(gateway.store, range)
+    traffic = await Traffic.read(gateway.store, "key", range)
     return _reply(
         teams=teams,
         limits=await gateway.snapshot.limits.standing(names),
-        refusals=[total for total in traffic.totals("limit") if total["owner"] in names],
-        keys=[total for total in traffic.totals("key") if chosen(total["name"], total["owner"])],
-        series=traffic.series([each for each in traffic.subjects("key") if chosen(each.name, each.owner)]),
+        refusals=(await Traffic.read(gateway.store, "limit", range)).totals(lambda _, refused: refused in names),
+        keys=traffic.totals(chosen),
+        series=traffic.series(chosen),
     )
 
 
@@ -95,12 +94,12 @@ async def run(gateway: CurrentGateway, _: AdminKey, id: str) -> Response:
 
 
 async def _dropped(store: Store) -> int:
-    return int((await Traffic.read(store, "1h")).total([_ALL]).get("dropped", 0))
+    return sum(total.get("dropped", 0) for total in (await Traffic.read(store, "all", "1h")).totals())
 
 
 @router.get("/tools")
 async def tools(gateway: CurrentGateway, _: AdminKey, range: Range = "1h") -> Response:
-    totals = {total["name"]: total for total in (await Traffic.read(gateway.store, range)).totals("tool")}
+    totals = {total["name"]: total for total in (await Traffic.read(gateway.store, "tool", range)).totals()}
     return _reply(tools=[totals.get(name, {}) | _tool(tool) for name, tool in gateway.snapshot.catalog.tools.items()])
 
 
@@ -109,7 +108,7 @@ async def tool(gateway: CurrentGateway, _: AdminKey, name: str, range: Range = "
     found = gateway.snapshot.catalog.tools.get(name)
     return _reply(
         tool=found and _tool(found) | {"parameters": found.definition and found.definition.parameters},
-        series=(await Traffic.read(gateway.store, range)).series([Subject("tool", name, "")]),
+        series=(await Traffic.read(gateway.store, "tool", range)).series(lambda called, _: called == name),
     )
 
 
@@ -138,12 +137,12 @@ async def approvals(gateway: CurrentGateway, key: CurrentKey, user: str | None =
 def _approval(approval: Approval) -> Json:
     """Laid out here as text, since JavaScript would round a long number."""
     request = approval.request
-    if "method" in request:
+    if "url" in request:
         head = [f"{request['method']} {request['url']}", *map(": ".join, request["headers"].items())]
         sent = "\n".join([*head, "", _text(request.get("body") or "")]).strip()
     else:
-        sent = _text(request)
-    arguments = msgspec.json.format(approval.arguments or "{}")
+        sent = _text(request)  # to an MCP server that is a command
+    arguments = msgspec.json.format(approval.arguments.strip() or "{}")
     return approval.view() | {"arguments": arguments, "request": sent, "deciders": approval.deciders}
 
 

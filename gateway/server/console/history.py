@@ -9,7 +9,7 @@ import secrets
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -17,15 +17,17 @@ from gateway.server.console.runs import Run
 from gateway.store.base import Store
 from gateway.telemetry.report import Report
 
+Kind = Literal["all", "key", "limit", "tool"]  # what a counter is about
+
 PREFIX = "console:1"  # the format's version
 FLUSH_SECONDS = 1.0
 PERIODS = {60: 3900, 1800: 90_000}  # seconds that one counter covers: seconds that it is kept
 LANES = {"ok": 100, "failed": 100, "refused": 20}  # runs kept at one flush; past that, the slowest
-LANE_BYTES = 8 << 20  # a batch lives for this many seconds over its size, so a busy lane levels off at this size
+LANE_BYTES = 16 << 20  # a batch lives for this many seconds over its size, so a busy lane levels off at this size
 MAX_BATCHES = 5000
 MAX_AGE = 86_400
 COST_UNIT = 1e-9
-LATENCY_BOUNDS = [0.001 * 2 ** (step / 4) for step in range(88)]  # each 19% over the last, from 1 ms to an hour
+LATENCY_BOUNDS = [0.001 * 2 ** (step / 8) for step in range(176)]  # each 9% over the last, from 1 ms to an hour
 
 _SENT = frozenset({"ok", "failed", "unknown"})
 _TROUBLE = frozenset({"failed", "unknown", "invalid", "limited"})
@@ -41,7 +43,7 @@ class History:
 
     def _start_over(self) -> None:
         # (kind, name, owner) -> measure -> amount. A measure that is a number is a latency bucket.
-        self._sums: defaultdict[tuple[str, str, str], defaultdict[str | int, float]]
+        self._sums: defaultdict[tuple[Kind, str, str], defaultdict[str | int, float]]
         self._sums = defaultdict(lambda: defaultdict(int))
         self._all = self._sums["all", "", ""]
         self._lanes: dict[str, list[tuple[float, int, Report]]] = {lane: [] for lane in LANES}
@@ -79,15 +81,15 @@ class History:
     def _flush(self) -> None:
         sums, lanes, self._timer = self._sums, self._lanes, None
         self._start_over()
-        amounts = {
-            "\t".join((*subject, str(measure))): round(amount)
-            for subject, measures in sums.items()
-            for measure, amount in measures.items()
-            if amount
-        }
+        by_kind: defaultdict[Kind, dict[str, int]] = defaultdict(dict)
+        for (kind, name, owner), measures in sums.items():
+            for measure, amount in measures.items():
+                by_kind[kind][f"{name}\t{owner}\t{measure}"] = round(amount)
         now = int(time.time())
         writes: list[asyncio.Future[Any]] = [
-            self._store.count(counter_key(period, now // period), amounts, ttl) for period, ttl in PERIODS.items()
+            self._store.count(counter_key(kind, period, now // period), amounts, ttl)
+            for kind, amounts in by_kind.items()
+            for period, ttl in PERIODS.items()
         ]
         for lane, kept in lanes.items():
             if kept:
@@ -113,8 +115,8 @@ class History:
         await asyncio.gather(*self._flushes)
 
 
-def counter_key(period: int, number: int) -> str:
-    return f"{PREFIX}:counts:{period}:{number}"
+def counter_key(kind: Kind, period: int, number: int) -> str:
+    return f"{PREFIX}:counts:{kind}:{period}:{number}"
 
 
 def lane_key(lane: str) -> str:

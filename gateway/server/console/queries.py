@@ -2,87 +2,100 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
 from gateway.protocol.turns import Json
-from gateway.server.console.history import COST_UNIT, LATENCY_BOUNDS, batch_key, counter_key, lane_key
+from gateway.server.console.history import COST_UNIT, LATENCY_BOUNDS, Kind, batch_key, counter_key, lane_key
 from gateway.server.console.runs import Run
 from gateway.store.base import Store
 
 Range = Literal["15m", "1h", "24h"]
 RANGES: dict[Range, tuple[int, int]] = {"15m": (60, 15), "1h": (60, 60), "24h": (1800, 48)}  # period, points
+# Requests share the store's round trips and the event loop with these reads, so each takes a little at a time.
 BATCHES_AT_ONCE = 10
+COUNTERS_AT_ONCE = 5
 
 
-class Subject(NamedTuple):
-    kind: str  # all, key, limit or tool
-    name: str
-    owner: str  # a key's team; the key that a limit refused
+Subject = tuple[str, str]  # a key and its team, a limit and the key that it refused, or a tool and ""
+Measures = dict[str, int]
+Filter = Callable[[str, str], bool]
 
 
-Sums = dict[Subject, Counter[str]]
+def _any(name: str, owner: str) -> bool:
+    return True
 
 
 @dataclass
 class Traffic:
+    """The counters of one kind over a range."""
+
     start: int
     period: int
-    points: list[Sums]
+    points: list[dict[Subject, Measures]]
 
     @classmethod
-    async def read(cls, store: Store, span: Range) -> "Traffic":
+    async def read(cls, store: Store, kind: Kind, span: Range) -> "Traffic":
         period, length = RANGES[span]
         first = int(time.time()) // period - length + 1
-        counters = await asyncio.gather(*(store.counts(counter_key(period, first + at)) for at in range(length)))
-        return cls(first * period, period, [_by_subject(counter) for counter in counters])
+        points: list[dict[Subject, Measures]] = []
+        for number in range(first, first + length, COUNTERS_AT_ONCE):
+            numbers = range(number, min(number + COUNTERS_AT_ONCE, first + length))
+            counters = await asyncio.gather(*(store.counts(counter_key(kind, period, each)) for each in numbers))
+            points += map(_by_subject, counters)
+        return cls(first * period, period, points)
 
-    def subjects(self, kind: str) -> list[Subject]:
-        return sorted({subject for point in self.points for subject in point if subject.kind == kind})
+    def totals(self, chosen: Filter = _any) -> list[Json]:
+        subjects = sorted({subject for point in self.points for subject in point if chosen(*subject)})
+        return [
+            {"name": name, "owner": owner, **_summary(point.get((name, owner), {}) for point in self.points)}
+            for name, owner in subjects
+        ]
 
-    def total(self, subjects: list[Subject]) -> Json:
-        return _summary(point[subject] for point in self.points for subject in subjects if subject in point)
-
-    def totals(self, kind: str) -> list[Json]:
-        return [{"name": each.name, "owner": each.owner, **self.total([each])} for each in self.subjects(kind)]
-
-    def series(self, subjects: list[Subject]) -> Json:
-        points = [_summary(point[subject] for subject in subjects if subject in point) for point in self.points]
-        return {"start": self.start, "period": self.period, "points": points, "total": self.total(subjects)}
+    def series(self, chosen: Filter = _any) -> Json:
+        sums = [_sum(point[subject] for subject in point if chosen(*subject)) for point in self.points]
+        points = [_summary([each]) for each in sums]
+        return {"start": self.start, "period": self.period, "points": points, "total": _summary(sums)}
 
 
-def _by_subject(counter: dict[str, int]) -> Sums:
-    sums: Sums = defaultdict(Counter)
+def _by_subject(counter: dict[str, int]) -> dict[Subject, Measures]:
+    point: dict[Subject, Measures] = defaultdict(dict)
     for field, amount in counter.items():
-        kind, name, owner, measure = field.split("\t")
-        sums[Subject(kind, name, owner)][measure] = amount
-    return sums
+        name, owner, measure = field.split("\t")
+        point[name, owner][measure] = amount
+    return point
 
 
-def _summary(parts: Iterable[Counter[str]]) -> Json:
-    total: Counter[str] = Counter()
+def _sum(parts: Iterable[Measures]) -> Measures:
+    total: Measures = defaultdict(int)
     for part in parts:
-        total.update(part)
-    buckets = sorted((int(measure), amount) for measure, amount in total.items() if measure.isdigit())
+        for measure, amount in part.items():
+            total[measure] += amount
+    return total
+
+
+def _summary(parts: Iterable[Measures]) -> Json:
+    total = _sum(parts)
     summary: Json = {measure: amount for measure, amount in total.items() if not measure.isdigit()}
     if "cost" in summary:
         summary["cost"] *= COST_UNIT
-    if buckets:
+    if buckets := sorted((int(measure), amount) for measure, amount in total.items() if measure.isdigit()):
         summary |= {"p50": _quantile(buckets, 0.5), "p95": _quantile(buckets, 0.95)}
     return summary
 
 
 def _quantile(buckets: list[tuple[int, int]], share: float) -> float:
-    """The middle of the bucket that holds it, which is within 10% of the true value."""
+    """The middle of the bucket that holds it, which is within 5% of the true value."""
     reached = list(accumulate(amount for _, amount in buckets))
-    bucket = next(bucket for (bucket, _), seen in zip(buckets, reached, strict=True) if seen >= share * reached[-1])
-    lower, upper = LATENCY_BOUNDS[max(bucket - 1, 0)], LATENCY_BOUNDS[min(bucket, len(LATENCY_BOUNDS) - 1)]
-    return (lower + upper) / 2
+    bucket, _ = buckets[bisect_left(reached, share * reached[-1])]
+    bounds = LATENCY_BOUNDS[max(bucket - 1, 0) : bucket + 1]
+    return sum(bounds) / len(bounds)
 
 
 async def find_runs(store: Store, lanes: Iterable[str], search: str = "", most: int = 100) -> list[Run]:

@@ -11,7 +11,7 @@ export const forgetKey = () => sessionStorage.removeItem(KEY);
 /** The gateway's time in seconds, which the browser's clock may not agree with. */
 export const now = () => Date.now() / 1000 + clockOffset;
 
-export async function send(path, { query = {}, body, key = savedKey(), signal = AbortSignal.timeout(TIMEOUT_MS) } = {}) {
+export async function send(path, { query = {}, body, key = savedKey(), signal = AbortSignal.timeout(TIMEOUT_MS) }) {
   const headers = new Headers(body && { "content-type": "application/json" });
   if (key) headers.set("authorization", `Bearer ${key}`);
   const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));

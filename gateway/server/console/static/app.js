@@ -16,8 +16,9 @@ import usage from "./views/usage.js";
 const VIEWS = { overview, usage, runs, run, tools, tool, approvals, playground };
 const RANGES = { "15m": "15 min", "1h": "1 hour", "24h": "24 hours" };
 const REFRESH_MS = 3000;
+const SLOWEST_REFRESH_MS = 15_000;
 
-const state = { started: false, session: null, range: "1h", data: null, error: null };
+const state = { started: false, paused: false, session: null, range: "1h", data: null, error: null };
 let latestLoad = 0;
 let timer;
 
@@ -38,6 +39,7 @@ function route() {
 async function load() {
   clearTimeout(timer);
   const thisLoad = ++latestLoad;
+  const began = performance.now();
   let result;
   try {
     const session = await read("session");
@@ -49,20 +51,29 @@ async function load() {
     result = { error };
   }
   if (thisLoad !== latestLoad) return;
-  if (result.error?.status === 401) return signOut(savedKey() && new Error("That key is no longer valid."));
+  if (result.error?.status === 401) return state.session ? location.reload() : askForKey();
   Object.assign(state, result, { started: true });
-  timer = setTimeout(() => document.hidden || load(), REFRESH_MS);
+  // A view that is slow to load is refreshed less often, so an open tab never keeps a replica busy.
+  const wait = Math.min(SLOWEST_REFRESH_MS, Math.max(REFRESH_MS, 10 * (performance.now() - began)));
+  timer = setTimeout(refresh, result.error ? REFRESH_MS : wait);
   paint();
 }
 
-function signOut(error) {
-  clearTimeout(timer);
-  latestLoad++;
+function refresh() {
+  if (!document.hidden && !state.paused) load();
+}
+
+function askForKey() {
+  Object.assign(state, { started: true, error: savedKey() && new Error("That key is no longer valid.") });
   forgetKey();
-  playground.reset();
-  Object.assign(state, { started: true, session: null, data: null, error });
   paint();
   document.querySelector("input").focus();
+}
+
+/** Reloading leaves nothing that one key saw for the next. */
+function signOut() {
+  forgetKey();
+  location.reload();
 }
 
 async function tryKey(key) {
@@ -87,8 +98,18 @@ function navigation(current) {
         VIEWS[name].title,
         name === "approvals" && pending > 0 && h("span.count", pending)))),
     h(".account", keys_required
-      ? [h("span", key), h("button.small", { onclick: () => signOut() }, "Sign out")]
+      ? [h("span", key), h("button.small", { onclick: signOut }, "Sign out")]
       : h("span.quiet", "Loopback, no keys")));
+}
+
+function liveSwitch() {
+  const [tone, text] = state.paused ? ["plain", "Paused"] : state.error ? ["bad", "Retrying"] : ["good", "Live"];
+  function onclick() {
+    state.paused = !state.paused;
+    paint();
+    refresh();
+  }
+  return h("button.live", { class: tone, title: state.paused ? "Resume updates" : "Pause updates", onclick }, text);
 }
 
 function page() {
@@ -105,7 +126,7 @@ function page() {
     h("main", { tabindex: -1 },
       h("header.top",
         h("h1", view.parent && h("a", { href: href(view.parent) }, VIEWS[view.parent].title), title),
-        view.live !== false && h("span.live", { class: error ? "bad" : "good" }, error ? "Retrying" : "Live"),
+        view.live !== false && liveSwitch(),
         view.ranged && choices("Time range", RANGES, state.range, chooseRange)),
       error && alert(error.message, data && " What is shown may be out of date."),
       h(".view", { key: name }, data ? view.render(data, query, session) : !error && loading())));
@@ -120,7 +141,7 @@ function paint() {
 
 addEventListener("hashchange", () => {
   if (!state.session) return;
-  Object.assign(state, { data: null, error: null });
+  Object.assign(state, { data: null, error: null, paused: false });
   paint();
   document.querySelector("main").focus();
   scrollTo(0, 0);
@@ -132,7 +153,7 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.focus();
 });
-addEventListener("visibilitychange", () => document.hidden || (state.session && load()));
+addEventListener("visibilitychange", () => state.session && refresh());
 addEventListener("repaint", paint);
 addEventListener("reload", load);
 load();

@@ -13,7 +13,8 @@ export const exact = whole;
 export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
 export const count = (value) => (value < 10_000 ? whole(value) : compact(value));
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const percent = (part, total) => (total ? `${(part * 10 < total ? twoDigits : threeDigits)((100 * part) / total)}%` : NONE);
+export const percent = (part, total) =>
+  total ? `${(part * 10 < total ? twoDigits : threeDigits)((100 * part) / total)}%` : NONE;
 
 /** Prices in the config name no currency, so neither does this. */
 export const cost = (value) => (value >= 0.1 ? cents(value) : twoDigits(value));

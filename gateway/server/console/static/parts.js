@@ -35,7 +35,8 @@ export const stat = (label, value, note, alarm) =>
   h(".stat", h("dt", label), h("dd", { class: alarm }, value), note && h("dd.note", note));
 
 export const facts = (pairs) =>
-  h("dl.facts", Object.entries(pairs).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))));
+  h("dl.facts", Object.entries(pairs).filter(([, value]) => value).map(([name, value]) =>
+    h("div", h("dt", name), h("dd", value))));
 
 export const choices = (label, options, chosen, choose) =>
   h(".choices", { role: "group", "aria-label": label }, Object.entries(options).map(([value, text]) =>
@@ -68,13 +69,13 @@ export const calls = (sums) => callsAnswered(sums) + callsRefused(sums) + callsF
 
 export const per = ({ period }) => (period === 60 ? "per minute" : `per ${period / 60} minutes`);
 
-export const requestsCard = (series) =>
+export const requestsCard = (series, limit) =>
   card("Requests", per(series), plot("Requests", series, [
     { name: "Served", tone: "info", of: served },
     { name: "Limited", tone: "warn", of: adding("limited") },
     { name: "Rejected", tone: "plain", of: adding("rejected") },
     { name: "Error", tone: "bad", of: adding("error") },
-  ], { format: count }));
+  ], { format: count, limit }));
 
 export const latencyCard = (title, series) =>
   card(title, per(series), plot(title, series, [

@@ -7,17 +7,19 @@ const pointed = { plot: null, index: 0 };
 const percent = (share) => `${(100 * share).toFixed(3)}%`;
 
 /** Round values from 0 up to the first one at or past `top`. */
-export function ticks(top, least = 0) {
-  const rough = Math.max(top / 4, least) || 1;
+export function ticks(top, least, most = 5) {
+  const rough = Math.max(top / most, least) || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   return Array.from({ length: Math.max(1, Math.ceil(top / step)) + 1 }, (_, index) => index * step);
 }
 
 /** `series` is [{ name, tone, of(point) }]: stacked bars, or lines. The last period is not over, and is drawn faint. */
-export function plot(name, { start, period, points }, series, { format, axis = compact, lines = false, least = 1 }) {
+export function plot(name, { start, period, points }, series, options) {
+  const { format, axis = compact, lines = false, least = 1, limit } = options;
   const columns = points.map((point) => series.map(({ of }) => of(point)));
-  const marks = ticks(Math.max(...columns.map((values) => (lines ? Math.max(...values) : sum(values)))), least);
+  const peaks = columns.map((values) => (lines ? Math.max(...values) : sum(values)));
+  const marks = ticks(Math.max(limit ?? 0, ...peaks), least);
   const x = (index) => percent(index / points.length);
   const height = (value) => value / marks.at(-1);
   const y = (value) => percent(1 - height(value));
@@ -40,7 +42,8 @@ export function plot(name, { start, period, points }, series, { format, axis = c
       const before = columns[index - 1]?.[layer];
       const tone = { class: series[layer].tone + faint(index) };
       return value != null && [
-        before != null && h("line.trace", { ...tone, x1: x(index - 0.5), y1: y(before), x2: x(index + 0.5), y2: y(value) }),
+        before != null &&
+          h("line.trace", { ...tone, x1: x(index - 0.5), y1: y(before), x2: x(index + 0.5), y2: y(value) }),
         h("circle", { ...tone, cx: x(index + 0.5), cy: y(value), r: index === active ? 3.5 : 1.75 }),
       ];
     });
@@ -70,11 +73,15 @@ export function plot(name, { start, period, points }, series, { format, axis = c
         h("g", times.map((time, index) =>
           local(time) % labelEvery < period && h("text.x", { x: x(index + 0.5), y: "100%", dy: 18 }, clock(time)))),
         active != null && h("rect.cursor", { x: x(active), width: x(1), y: 0, height: "100%" }),
-        h("g", columns.map(lines ? segments : bars))),
-      active != null && h(".tooltip", { role: "status", class: active > points.length / 2 && "flipped", style: `left: ${x(active + 0.5)}` },
+        h("g", columns.map(lines ? segments : bars)),
+        limit != null && h("g.bad.limit",
+          h("line", { x1: 0, x2: "100%", y1: y(limit), y2: y(limit) }),
+          h("text", { x: 2, y: y(limit), dy: -5 }, `limit ${axis(limit)}`))),
+      active != null && h(".tooltip",
+        { role: "status", class: active > 0.4 * points.length && "flipped", style: `left: ${x(active + 0.5)}` },
         h("strong", `${clock(times[active])} to ${faint(active) ? "now" : clock(times[active] + period)}`),
         series.map(({ name, tone }, layer) => h("div", swatch(tone), name, h("b", format(columns[active][layer])))))),
     series.length > 1 && h(".legend", series.map(({ name, tone }) => h("span", swatch(tone), name))));
 }
 
-const swatch = (tone) => h("i.swatch", { class: tone });
+export const swatch = (tone) => h("i.swatch", { class: tone });

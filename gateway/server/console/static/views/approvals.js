@@ -25,17 +25,19 @@ async function decide(approval, approve, reason, key) {
 
 function controls(approval, key) {
   const { state, approve, error } = decisions.get(approval.id) ?? {};
-  if (state === "decided") return h(".actions", { role: "status" }, approve ? badge("ok", "Approved") : badge("denied", "Denied"));
+  if (state === "decided") {
+    return h(".actions", { role: "status" }, approve ? badge("ok", "Approved") : badge("denied", "Denied"));
+  }
   if (approval.gone) return h(".actions.quiet", "Decided elsewhere, expired or withdrawn.");
   if (!approval.may_decide) {
-    const deciders = approval.deciders === "caller" ? `its caller, ${approval.caller.key},` : approval.deciders.join(" or ");
+    const deciders = approval.deciders === "caller" ? "the key that asked" : approval.deciders.join(" or ");
     return h(".actions.quiet", `Only ${deciders} may decide this.`);
   }
   const disabled = state === "sending";
   const onclick = (approve) => ({ target }) =>
     decide(approval, approve, !approve && target.parentNode.querySelector("input").value, key);
   return h(".actions",
-    h("input", { "aria-label": "Reason for denying", placeholder: "Reason for denying (the model is told)" }),
+    h("input", { "aria-label": "Reason for denying", placeholder: "Reason for denying, which the model is told" }),
     h("button", { disabled, onclick: onclick(false) }, "Deny"),
     h("button.primary", { disabled, onclick: onclick(true) }, "Approve"),
     error && alert(error.message));
@@ -52,7 +54,9 @@ export function approvalCard(approval, key) {
       h(".aside", open ? `Expires in ${span(approval.expires_at - now())}` : `Asked ${ago(approval.created_at)}`)),
     h(".body",
       facts({ Key: caller.key, Team: caller.team, "End user": caller.user, Request: h("code", approval.request_id) }),
-      h(".pair", block("Arguments", unmasked(approval.arguments)), block("What will be sent", unmasked(approval.request)))),
+      h(".pair",
+        block("Arguments", unmasked(approval.arguments)),
+        block("What will be sent", unmasked(approval.request)))),
     controls(approval, key));
 }
 

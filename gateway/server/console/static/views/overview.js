@@ -1,32 +1,40 @@
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { compact, cost, count, duration, percent, plural } from "../format.js";
+import { compact, cost, count, duration, percent } from "../format.js";
 import {
-  callsFailed, callsSent, card, empty, href, keyName, latencyCard, link, meter, quiet, requests, requestsCard, stat, table,
+  card, empty, href, keyName, latencyCard, link, meter, quiet, requests, requestsCard, stat, table,
 } from "../parts.js";
 import { runsTable } from "./runs.js";
+import { errorRate } from "./tools.js";
 
 const TOP = 5;
 const highest = (rows, of) => rows.filter(of).sort((a, b) => of(b) - of(a)).slice(0, TOP);
 
-function headline({ total }) {
+function headline({ total }, { total: { p50, p95 } }) {
   const { limited = 0, error = 0 } = total;
+  const share = (part) => (part ? `${percent(part, requests(total))} of all` : "none");
   return h("dl.stats",
-    stat("Requests", count(requests(total)), "on all replicas"),
-    stat("Limited", count(limited), limited ? `${percent(limited, requests(total))} of requests` : "none", limited && "warn"),
-    stat("Errors", count(error), error ? `${percent(error, requests(total))} of requests` : "none", error && "bad"),
-    stat("Duration, p95", duration(total.p95), `median ${duration(total.p50)}`),
+    stat("Requests", count(requests(total)), "all replicas"),
+    stat("Limited", count(limited), share(limited), limited && "warn"),
+    stat("Errors", count(error), share(error), error && "bad"),
+    stat("Duration, p95", duration(p95), `median ${duration(p50)}`),
     stat("Tokens", compact(total.tokens ?? 0), "input and output"),
-    stat("Cost", cost(total.cost ?? 0), "at configured prices"));
+    stat("Cost", cost(total.cost ?? 0), "at your prices"));
 }
+
+const withoutKey = ({ name, owner }) =>
+  name.replace(`user of key ${owner}:`, "each end user:").replace(`key ${owner}: `, "");
+
+/** A limit on tool calls refuses the call, and the run goes on. */
+const laneOf = ({ name }) => (/^(tool|service) |: tool_calls /.test(name) ? "failed" : "refused");
 
 function limited(refusals) {
   const rows = highest(refusals, (row) => row.refused);
   return card("Who is being limited", link("usage", {}, "All limits"), rows.length
     ? table([
       ["Key", (row) => link("usage", { key: row.owner }, keyName(row.owner))],
-      ["Limit", (row) => quiet(row.name), "wrap"],
-      ["Refused", (row) => link("runs", { q: row.owner, lane: "refused" }, count(row.refused)), "number"],
+      ["Limit", (row) => quiet(withoutKey(row)), "wrap"],
+      ["Refused", (row) => link("runs", { q: row.owner, lane: laneOf(row) }, count(row.refused)), "number"],
     ], rows, (row) => `${row.owner} ${row.name}`)
     : empty("Nobody", "No limit refused a request in this period."));
 }
@@ -43,17 +51,14 @@ function slowest(tools) {
     : empty("No calls", "No tool was called in this period."));
 }
 
-export const errorRate = (tool) =>
-  h("span", { class: callsFailed(tool) ? "bad" : "quiet", title: `of ${plural(callsSent(tool), "call")} sent` },
-    percent(callsFailed(tool), callsSent(tool)));
-
 function finder() {
   function onsubmit(event) {
     event.preventDefault();
     location.hash = href("runs", { q: event.target.elements.q.value.trim() });
   }
   const label = "Find a request by id, key or tool";
-  return h("form", { onsubmit }, h("input.search", { name: "q", type: "search", placeholder: label, "aria-label": label }));
+  return h("form", { onsubmit },
+    h("input.search", { name: "q", type: "search", placeholder: label, "aria-label": label }));
 }
 
 export default {
@@ -61,10 +66,10 @@ export default {
   icon: "M3 3h6v8H3zM12 3h5v4h-5zM12 10h5v7h-5zM3 14h6v3H3z",
   ranged: true,
   load: ({ range }) => read("overview", { range }),
-  render: ({ series, refusals, tools, runs }) => [
-    headline(series),
+  render: ({ series, latency, refusals, tools, runs }) => [
+    headline(series, latency),
     h(".pair", limited(refusals), slowest(tools)),
     card("Latest runs", finder(), runsTable(runs)),
-    h(".pair", requestsCard(series), latencyCard("Duration of served requests", series)),
+    h(".pair", requestsCard(series), latencyCard("Duration of served requests", latency)),
   ],
 };

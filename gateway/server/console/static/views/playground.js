@@ -5,9 +5,10 @@ import { alert, badge, card, empty, link, quiet } from "../parts.js";
 import { approvalCard } from "./approvals.js";
 
 // Kept outside the page, so that a run goes on while another view is open.
-const blank = () => ({ model: null, key: "", user: "", system: "", message: "" });
-let form = blank();
+const form = { model: null, key: "", user: "", system: "", message: "" };
 let run = null;
+let granted = null;
+addEventListener("hashchange", () => (granted = null));
 
 const chosenKey = () => form.key.trim() || savedKey();
 
@@ -37,18 +38,21 @@ function take(mine, chunk) {
     if (call.status !== "awaiting_approval") continue;
     findApproval(call.approval_id, mine)
       .then((held) => Object.assign(part, { held }), (error) => Object.assign(mine, { error }))
-      .then(repaint);
+      .then(reload);
   }
   mine.usage = chunk.usage ?? mine.usage;
   mine.finish = chunk.choices?.[0]?.finish_reason ?? mine.finish;
 }
 
 async function start(model) {
-  const mine = (run = { parts: [], key: chosenKey(), user: form.user.trim(), stop: new AbortController(), running: true });
-  const messages = [...(form.system ? [{ role: "system", content: form.system }] : []), { role: "user", content: form.message }];
+  const mine = { parts: [], key: chosenKey(), user: form.user.trim(), stop: new AbortController(), running: true };
+  const messages = [{ role: "user", content: form.message }];
+  if (form.system) messages.unshift({ role: "system", content: form.system });
   const body = { model, messages, stream: true, stream_options: { include_usage: true }, user: mine.user || undefined };
   const began = performance.now();
+  run = mine;
   repaint();
+  document.querySelector(".transcript").scrollIntoView({ block: "nearest" });
   try {
     const response = await send("v1/chat/completions", { body, key: mine.key, signal: mine.stop.signal });
     mine.id = response.headers.get("x-request-id");
@@ -71,20 +75,21 @@ function callRow(call) {
     h(".tool-call", { key: call.id },
       h("header", h("code", call.name), badge(open && !run.running ? "cut_off" : call.status),
         quiet(`round ${call.round}`, !open && `, ${duration(call.duration_ms / 1000)}`)),
-      h("pre", typeof call.arguments === "string" ? call.arguments : JSON.stringify(call.arguments)),
+      h("pre", call.arguments),
       call.result != null && h("pre.result", { tabindex: 0 }, pretty(call.result))),
-    run.running && call.status === "awaiting_approval" && call.held && approvalCard(call.held.approval, call.held.asker),
+    run.running && call.status === "awaiting_approval" && call.held &&
+      approvalCard(call.held.approval, call.held.asker),
   ];
 }
 
 const transcript = () => [
   h(".body.transcript",
     run.parts.map((part) => (part.kind === "call" ? callRow(part) : h("p", { class: part.kind }, part.text.trim()))),
-    run.running && h("p.quiet.working", "Working"),
+    run.running && h("p.quiet.working", "Running"),
     run.error && alert(run.error.message)),
   !run.running && h(".actions", { role: "status" },
-    quiet([run.finish && `Finish: ${run.finish}`, duration(run.seconds), run.usage && `${exact(run.usage.total_tokens)} tokens`]
-      .filter(Boolean).join(" · ")),
+    quiet(run.finish && `Finish: ${run.finish} · `, duration(run.seconds),
+      run.usage && ` · ${exact(run.usage.total_tokens)} tokens`),
     run.id && link("run", { id: run.id }, "See the waterfall")),
 ];
 
@@ -94,6 +99,21 @@ function field(label, name, tag, props) {
     repaint();
   }
   return h("label", label, h(tag, { value: form[name], oninput, ...props }));
+}
+
+async function readGrants() {
+  const list = async (path) => (await (await send(path, { key: chosenKey() })).json()).data;
+  try {
+    const [models, tools] = await Promise.all([list("v1/models"), list("v1/tools")]);
+    return { models: models.map(({ id }) => id), tools: tools.length };
+  } catch (error) {
+    return { models: [], problem: error.message };
+  }
+}
+
+function changeKey() {
+  granted = null;
+  reload();
 }
 
 function grants({ tools, problem }) {
@@ -114,11 +134,11 @@ function requestForm(data, { keys_required, key }) {
   }
   return h("form", { onsubmit, onkeydown },
     h(".body",
-      field("Message", "message", "textarea", { rows: 5, required: true, placeholder: "Ask for something that needs a tool" }),
+      field("Message", "message", "textarea", { rows: 5, required: true, placeholder: "What the user asks" }),
       field("Model", "model", "input", { value: model, list: "models", required: true, spellcheck: "false" }),
       h("datalist", { id: "models" }, data.models.map((name) => h("option", { value: name }))),
       keys_required && field("Run as another key", "key", "input",
-        { type: "password", autocomplete: "new-password", placeholder: `Signed in as ${key}`, onchange: reload }),
+        { type: "password", autocomplete: "new-password", placeholder: `Signed in as ${key}`, onchange: changeKey }),
       field("End user", "user", "input", { placeholder: "Optional" }),
       field("System prompt", "system", "textarea", { rows: 2, placeholder: "Optional" }),
       grants(data)),
@@ -131,19 +151,7 @@ export default {
   title: "Playground",
   icon: "M6 4v12l10-6z",
   live: false,
-  reset() {
-    run?.stop.abort();
-    [form, run] = [blank(), null];
-  },
-  async load() {
-    const list = async (path) => (await (await send(path, { key: chosenKey() })).json()).data;
-    try {
-      const [models, tools] = await Promise.all([list("v1/models"), list("v1/tools")]);
-      return { models: models.map(({ id }) => id), tools: tools.length };
-    } catch (error) {
-      return { models: [], problem: error.message };
-    }
-  },
+  load: async () => (granted ??= await readGrants()),
   render: (data, _, session) => h(".playground",
     card("Request", null, requestForm(data, session)),
     card("Answer", run?.id && h("code", run.id), run ? transcript() : empty("Nothing has run yet",

@@ -2,9 +2,10 @@ import { read } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, duration, exact, moment, plural, pretty, sum } from "../format.js";
 import { badge, block, card, empty, facts, keyName, link, stat, tag, tone, toolName } from "../parts.js";
-import { ticks } from "../plot.js";
-import { callsOf, outcome, price, samplingNote, tokens } from "./runs.js";
+import { swatch, ticks } from "../plot.js";
+import { KEEPING, callsOf, outcome, price, samplingNote, tokens } from "./runs.js";
 
+const NOTABLE_WAIT = 0.005;
 const MEANINGS = {
   cached: "Answered from the cache.",
   duplicate: "The same call had been made, so it was not sent again.",
@@ -21,7 +22,7 @@ function details(step) {
   return h(".details",
     facts({
       Started: `at ${duration(step.start)}`,
-      "Held before sending": step.waited && duration(step.waited),
+      "Held before sending": step.waited >= NOTABLE_WAIT && duration(step.waited),
       "Input tokens": isRound && exact(step.input_tokens ?? 0),
       "Of those, cached": step.cached_tokens && exact(step.cached_tokens),
       "Output tokens": isRound && exact(step.output_tokens ?? 0),
@@ -34,9 +35,10 @@ function details(step) {
 }
 
 function waterfall(run) {
-  const marks = ticks(run.duration, 0.001).filter((mark) => mark <= run.duration);
+  const marks = ticks(run.duration, 0.001, 7).filter((mark) => mark <= run.duration);
   const at = (seconds) => `${(100 * seconds) / run.duration}%`;
-  const bar = (classes, from, to) => h("i.bar", { class: classes, style: `left: ${at(from)}; width: ${at(to - from)}` });
+  const bar = (classes, from, to) =>
+    h("i.bar", { class: classes, style: `left: ${at(from)}; width: ${at(to - from)}` });
 
   function row(step) {
     const isRound = step.kind === "round";
@@ -60,9 +62,12 @@ function waterfall(run) {
   return h(".waterfall",
     h(".line.heading",
       h(".label", "Step"), h(".status", "Status"),
-      h(".track", marks.map((mark) => mark < 0.95 * run.duration && h("span", { style: `left: ${at(mark)}` }, mark ? duration(mark) : "0"))),
+      h(".track", marks.map((mark) =>
+        mark < 0.97 * run.duration && h("span", { style: `left: ${at(mark)}` }, mark ? duration(mark) : "0"))),
       h(".number.time", "Time"), h(".number.wide", "Tokens"), h(".number.wide", "Cost")),
-    run.steps.map(row));
+    run.steps.map(row),
+    h(".legend", h("span", swatch("second"), "Model"), h("span", swatch("good"), "Tool call"),
+      h("span", swatch("held"), "Held for approval or a limit")));
 }
 
 function shown(run, { record_content }) {
@@ -76,10 +81,10 @@ function shown(run, { record_content }) {
       stat("Rounds", rounds, run.stream ? "streamed" : "not streamed"),
       stat("Tool calls", callsOf(run).length, `${plural(writes, "write")} made`),
       stat("Tokens", exact(tokens(run.steps)), `${exact(inputs)} in, ${exact(tokens(run.steps) - inputs)} out`),
-      stat("Cost", price(run.steps), price(run.steps) === NONE ? "nothing priced" : "at configured prices")),
+      stat("Cost", price(run.steps), price(run.steps) === NONE ? "nothing priced" : "at your prices")),
     card("Waterfall", run.steps.length > 0 && "Open a step for its details", run.steps.length
       ? waterfall(run)
-      : empty("No model was asked", run.limit ? `The request was refused by ${run.limit}.` : "The request ended before its first round.")),
+      : empty("No model was asked", run.limit ? `Refused by ${run.limit}.` : "It ended before its first round.")),
     card("Request", null, h(".body",
       facts({
         Arrived: moment(run.arrived),
@@ -92,7 +97,8 @@ function shown(run, { record_content }) {
       }),
       block("Prompt", run.prompt && pretty(run.prompt)),
       block("Answer", run.answer),
-      !record_content && h("p.quiet.fine", "Prompts, arguments and results are recorded only with ", h("code", "record_content: true"), "."))),
+      !record_content && h("p.quiet.fine",
+        "Prompts, arguments and results are recorded only with ", h("code", "record_content: true"), "."))),
   ];
 }
 
@@ -109,7 +115,6 @@ export default {
   },
   render: ({ run, dropped }, _, session) => run ? shown(run, session) : [
     samplingNote(dropped),
-    card("Waterfall", null, empty("No record of this run yet",
-      "A run appears a second after it ends, and is kept for up to a day. This page keeps looking.")),
+    card("Waterfall", null, empty("No record of this run yet", KEEPING, " This page keeps looking.")),
   ],
 };

@@ -5,6 +5,8 @@ import { badge, card, choices, empty, keyName, link, quiet, searchBox, table, to
 
 const LANES = { "": "All", failed: "With failures", refused: "Refused" };
 
+export const KEEPING = "A run appears a second after it ends, and is kept for up to a day.";
+
 export const tokens = (steps) => sum(steps, (step) => step.input_tokens) + sum(steps, (step) => step.output_tokens);
 export const price = (steps) => (steps.some((step) => step.cost) ? cost(sum(steps, (step) => step.cost)) : NONE);
 export const callsOf = (run) => run.steps.filter((step) => step.kind === "call");
@@ -14,16 +16,21 @@ export function outcome(run) {
     const troubled = callsOf(run).filter((call) => ["warn", "bad"].includes(tone(call.status)));
     return badge("invalid", `call ${troubled[0].status}`);
   }
-  return badge(run.outcome, run.outcome === "error" || run.outcome === "rejected" ? `${run.outcome} ${run.status}` : undefined);
+  if (["error", "rejected"].includes(run.outcome)) return badge(run.outcome, `${run.outcome} ${run.status}`);
+  return badge(run.outcome);
 }
 
 function toolsCalled(run) {
-  const names = [...new Set(callsOf(run).map((call) => toolName(call.name)))];
-  return names.length ? h("code", { title: names.join(", ") }, names.join(", ")) : quiet(run.limit ?? run.error ?? NONE);
+  const names = [...new Set(callsOf(run).map((call) => toolName(call.name)))].join(", ");
+  return names ? h("code", { title: names }, names) : quiet(run.limit ?? run.error ?? NONE);
 }
 
-export function runsTable(runs, none = empty("No runs yet", "Send a request, or try the ", link("playground", {}, "playground"), ".")) {
-  return !runs.length ? none : table([
+const ended = ({ arrived, duration }) =>
+  h("span.quiet", { title: moment(arrived + duration) }, ago(arrived + duration));
+
+export function runsTable(runs) {
+  if (!runs.length) return empty("No runs yet", "Send one, or try the ", link("playground", {}, "playground"), ".");
+  return table([
     ["Request", (run) => link("run", { id: run.id }, h("code", { title: run.id }, run.id)), "id"],
     ["Outcome", outcome],
     ["Key", (run) => keyName(run.key), "name"],
@@ -32,7 +39,7 @@ export function runsTable(runs, none = empty("No runs yet", "Send a request, or 
     ["Tokens", (run) => (tokens(run.steps) ? count(tokens(run.steps)) : NONE), "number wider"],
     ["Cost", (run) => price(run.steps), "number wider"],
     ["Duration", (run) => duration(run.duration), "number"],
-    ["Ended", (run) => h("span.quiet", { title: moment(run.arrived + run.duration) }, ago(run.arrived + run.duration)), "number wide"],
+    ["Ended", ended, "number wide"],
   ], runs, (run) => run.id);
 }
 
@@ -50,6 +57,6 @@ export default {
       choices("Kind of run", LANES, lane, (lane) => change({ lane }))),
     samplingNote(dropped),
     card("Recent runs", runs.length > 0 && `the newest ${runs.length}`,
-      runsTable(runs, q || lane ? empty("No run matches", "A run appears a second after it ends, and is kept for up to a day.") : undefined)),
+      !runs.length && (q || lane) ? empty("No run matches", KEEPING) : runsTable(runs)),
   ],
 };

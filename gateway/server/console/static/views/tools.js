@@ -1,12 +1,20 @@
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration, plural } from "../format.js";
-import { badge, calls, callsFailed, callsRefused, callsSent, card, choices, empty, link, searchBox, table, tag } from "../parts.js";
-import { errorRate } from "./overview.js";
+import { count, duration, percent, plural } from "../format.js";
+import {
+  badge, calls, callsFailed, callsRefused, callsSent, card, choices, empty, link, searchBox, table, tag,
+} from "../parts.js";
 
 const SHOWN = 200;
-const ORDERS = { "": "Slowest", errors: "Most errors", calls: "Most calls" };
+const WORRYING_RATE = 0.01;
+const ORDERS = { "": "Slowest", errors: "Error rate", calls: "Most calls" };
 const RANKS = { errors: (tool) => callsFailed(tool) / (callsSent(tool) || 1), calls };
+
+export function errorRate(tool) {
+  const [failed, sent] = [callsFailed(tool), callsSent(tool)];
+  const tone = failed > WORRYING_RATE * sent ? "bad" : "quiet";
+  return h("span", { class: tone, title: `of ${plural(sent, "call")} sent` }, percent(failed, sent));
+}
 
 export const traits = (tool) => [
   tool.writes && tag("write"),
@@ -27,17 +35,20 @@ export default {
   load: ({ range }) => read("tools", { range }),
   render({ tools }, { q = "", order = "", change }) {
     const rank = Object.hasOwn(RANKS, order) ? RANKS[order] : (tool) => tool.p95 ?? 0;
+    const words = (tool) => `${tool.name} ${tool.service} ${tool.description}`.toLowerCase();
     const found = tools
-      .filter((tool) => `${tool.name} ${tool.service} ${tool.description}`.toLowerCase().includes(q.trim().toLowerCase()))
+      .filter((tool) => words(tool).includes(q.trim().toLowerCase()))
       .sort((a, b) => rank(b) - rank(a));
+    const extent = (found.length > SHOWN ? `the first ${SHOWN} of ` : "") + plural(found.length, "tool");
     const none = tools.length
       ? empty("No tool matches", "The search looks in names, services and descriptions.")
-      : empty("No tools yet", "List a tool file under ", h("code", "tools:"), " in the config, or make one with ", h("code", "toolway import"), ".");
+      : empty("No tools yet", "List a tool file under ", h("code", "tools:"), " in the config, or make one with ",
+        h("code", "toolway import"), ".");
     return [
       h(".toolbar",
         searchBox("Name, service or description", q, (q) => change({ q })),
         choices("Order", ORDERS, order, (order) => change({ order }))),
-      card("Catalog", (found.length > SHOWN ? `the first ${SHOWN} of ` : "") + plural(found.length, "tool"), !found.length ? none : table([
+      card("Catalog", extent, !found.length ? none : table([
         ["Tool", summary, "fill"],
         ["Service", (tool) => tool.service, "wide"],
         ["Calls", (tool) => count(calls(tool)), "number"],

@@ -1,18 +1,22 @@
 import { now, read } from "../api.js";
 import { h } from "../dom.js";
-import { NONE, compact, cost, count, percent, sum } from "../format.js";
+import { NONE, cost, count, percent, sum } from "../format.js";
 import { card, empty, href, keyName, link, meter, per, quiet, requests, requestsCard, table } from "../parts.js";
 import { plot } from "../plot.js";
 
 const MONTH_REFRESH_SECONDS = 60;
 const NEARLY_FULL = 0.8;
+const FARTHEST_LIMIT = 5; // times the tallest bar
 let month = {};
 
-function chooser(teams, { key, team }) {
+function chooser(teams, { key, team, change }) {
   const current = href("usage", { key, team });
-  const option = (text, query) => h("option", { value: href("usage", query), selected: href("usage", query) === current }, text);
-  const group = (label, kind, names) => names.length > 0 && h("optgroup", { label }, names.map((name) => option(name, { [kind]: name })));
-  return h("select", { key: current, "aria-label": "Team or key", onchange: ({ target }) => (location.hash = target.value) },
+  const option = (text, query) =>
+    h("option", { value: JSON.stringify(query), selected: href("usage", query) === current }, text);
+  const group = (label, kind, names) =>
+    names.length > 0 && h("optgroup", { label }, names.map((name) => option(name, { [kind]: name })));
+  const onchange = ({ target }) => change({ key: "", team: "", ...JSON.parse(target.value) });
+  return h("select", { "aria-label": "Team or key", onchange },
     option("All teams and keys", {}),
     group("Teams", "team", [...new Set(Object.values(teams).filter(Boolean))]),
     group("Keys", "key", Object.keys(teams)));
@@ -22,9 +26,10 @@ function chooser(teams, { key, team }) {
 function limitRows({ limits, refusals }) {
   const rows = new Map(limits.map((limit) => [`${limit.scope}: ${limit.kind} ${limit.text}`, limit]));
   for (const { name } of refusals) if (!rows.has(name)) rows.set(name, {});
+  const refused = (label) => sum(refusals.filter(({ name }) => name === label), (each) => each.refused);
   return [...rows]
-    .map(([label, limit]) => ({ ...limit, label, refused: sum(refusals, (each) => (each.name === label ? each.refused : 0)) }))
-    .sort((a, b) => b.refused - a.refused);
+    .map(([label, limit]) => ({ ...limit, label, refused: refused(label) }))
+    .sort((a, b) => b.refused - a.refused || (b.used / b.limit || 0) - (a.used / a.limit || 0));
 }
 
 function scope({ label }) {
@@ -33,8 +38,8 @@ function scope({ label }) {
   return kind ? [quiet(kind, " "), link("usage", { [kind]: name }, name)] : quiet(text);
 }
 
-function standing({ kind, used, limit }) {
-  if (limit == null) return quiet("Counted for each end user, or no longer set");
+function standing({ label, kind, used, limit }) {
+  if (limit == null) return quiet(label.startsWith("user of ") ? "Differs by end user" : NONE);
   const amount = kind === "cost" ? cost : count;
   const tone = used >= limit ? "bad" : used >= NEARLY_FULL * limit ? "warn" : "info";
   return h(".standing", meter(used / limit, tone), h("span.number", amount(used), quiet(" of ", amount(limit))));
@@ -50,9 +55,17 @@ const limitsCard = (rows) => card("Limits", rows.length > 0 && "use of each wind
     ["Refused", (row) => h("span", { class: row.refused ? "warn" : "quiet" }, count(row.refused)), "number"],
   ], rows, (row) => row.label));
 
-const amountCard = (name, series, measure, format, axis, least) =>
-  card(name, `${per(series)}, ${format(series.total[measure] ?? 0)} in all`,
-    plot(name, series, [{ name, tone: "second", of: (point) => point[measure] ?? 0 }], { format, axis, least }));
+/** The chosen key's, team's or gateway's own limit of this kind, where it is on the same scale as the plot. */
+function ownLimit({ limits, series }, { key, team }, kind) {
+  const scope = key ? `key ${key}` : team ? `team ${team}` : "gateway";
+  const own = limits.find((each) => each.scope === scope && each.kind === kind && each.text.endsWith("/min"));
+  const peak = Math.max(...series.points.map(kind === "requests" ? requests : (point) => point[kind] ?? 0));
+  return series.period === 60 && own?.limit <= FARTHEST_LIMIT * peak ? own.limit : undefined;
+}
+
+const amountCard = (name, series, measure, options) =>
+  card(name, `${per(series)}, ${options.format(series.total[measure] ?? 0)} in all`,
+    plot(name, series, [{ name, tone: "second", of: (point) => point[measure] ?? 0 }], options));
 
 const keysCard = (keys) => card("By key", "in this period", !keys.length
   ? empty("No traffic", "No request ended in this period.")
@@ -81,14 +94,18 @@ export default {
   ranged: true,
   async load({ range, key, team }) {
     const chosen = href("usage", { key, team });
-    if (month.chosen !== chosen || now() - month.now > MONTH_REFRESH_SECONDS) month = { ...(await read("month", { key, team })), chosen };
+    if (month.chosen !== chosen || now() - month.now > MONTH_REFRESH_SECONDS) {
+      month = { ...(await read("month", { key, team })), chosen };
+    }
     return { ...(await read("usage", { range, key, team })), models: month.models };
   },
   render: (data, query) => [
     h(".toolbar", chooser(data.teams, query)),
     limitsCard(limitRows(data)),
-    requestsCard(data.series),
-    h(".pair", amountCard("Tokens", data.series, "tokens", count, compact, 1), amountCard("Cost", data.series, "cost", cost, compact, 0)),
+    requestsCard(data.series, ownLimit(data, query, "requests")),
+    h(".pair",
+      amountCard("Tokens", data.series, "tokens", { format: count, limit: ownLimit(data, query, "tokens") }),
+      amountCard("Cost", data.series, "cost", { format: cost, least: 0, limit: ownLimit(data, query, "cost") })),
     keysCard(data.keys),
     monthCard(data.models),
   ],
