@@ -95,6 +95,7 @@ class Metrics:
         self.waived_checks = Family("counter", "waived_checks_total", "Limit checks skipped with the store away.")
         self.dropped_lines = Family("counter", "log_dropped_lines_total", "Log lines that could not be written.")
         self.open_runs = Family("gauge", "open_runs", "Runs in progress.")
+        self.tasks = Family("gauge", "tasks", "Tasks on the event loop, which should follow the open runs.")
         self.families = {family.name: family for family in vars(self).values()}
         self._models = Vocabulary(MAX_MODELS)
         self._upstream_models = Vocabulary(MAX_MODELS)

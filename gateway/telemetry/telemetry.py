@@ -73,6 +73,7 @@ class Telemetry:
         self._metrics.waived_checks.series[()] = [self._waived_checks()]
         self._metrics.dropped_lines.series[()] = [log.dropped()]
         self._metrics.open_runs.series[()] = [self.open_runs]
+        self._metrics.tasks.series[()] = [len(asyncio.all_tasks())]
         return self._metrics.snapshot()
 
     async def _keep_sharing(self) -> None:
@@ -93,7 +94,7 @@ class Telemetry:
         for file in folder.glob("*.metrics"):
             snapshot = msgspec.msgpack.decode(file.read_bytes(), type=Snapshot)
             if time.time() - file.stat().st_mtime > _DEAD_AFTER:  # its counts stand, but its runs are gone
-                del snapshot[self._metrics.open_runs.name]
+                del snapshot[self._metrics.open_runs.name], snapshot[self._metrics.tasks.name]
             yield snapshot
 
 
