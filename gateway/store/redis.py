@@ -59,6 +59,8 @@ class RedisStore(BatchingStore):
             log.warning("Redis may evict keys. %s Set maxmemory-policy to noeviction.", risk)
         if not all(info.get("aof_enabled") for info in servers):
             log.warning("Redis has no AOF, so a restart loses data. %s Set appendonly to yes.", risk)
+        elif any(info.get("appendfsync", "always") != "always" for info in servers):
+            log.warning("A crash of Redis may lose its last seconds of data. %s Set appendfsync to always.", risk)
 
     async def _disconnect(self) -> None:
         if self._greeting:

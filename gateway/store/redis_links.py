@@ -31,7 +31,7 @@ class Link(ABC):
 
     @abstractmethod
     async def describe(self) -> list[dict[str, Any]]:
-        """The INFO of every master."""
+        """What `_description` tells of every master."""
 
     @abstractmethod
     async def is_stale(self) -> bool: ...
@@ -65,7 +65,7 @@ class ServerLink(Link):
 
     async def describe(self) -> list[dict[str, Any]]:
         async with Redis(host=self._address[0], port=self._address[1], **self._options) as client:
-            return [await client.info()]
+            return [await _description(client)]
 
     async def is_stale(self) -> bool:
         """Whether Redis closed the connection while it was idle, which is no reason to fail what comes next."""
@@ -128,13 +128,21 @@ class ClusterLink(Link):
             return await self._client.execute_command(*command)
 
     async def describe(self) -> list[dict[str, Any]]:
-        return [await self._client.info(target_nodes=node) for node in self._client.get_primaries()]
+        return [await _description(self._client, target_nodes=node) for node in self._client.get_primaries()]
 
     async def is_stale(self) -> bool:
         return False
 
     async def reset(self) -> None:
         await self._client.aclose()
+
+
+async def _description(client: Redis | RedisCluster, **node: ClusterNode) -> dict[str, Any]:
+    """A server's INFO, and its `appendfsync` unless it refuses CONFIG, as managed ones do."""
+    described: dict[str, Any] = await client.info(**node)
+    with suppress(RedisError):
+        described |= await client.config_get("appendfsync", **node)
+    return described
 
 
 def link_to(url: str) -> Link:

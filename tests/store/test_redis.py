@@ -106,6 +106,10 @@ async def test_a_newer_format_is_refused(connect, redis_server):
 
 async def test_check_warns_of_what_may_lose_data(connect, redis_server, start, caplog):
     await connect(redis_server.url).check()
+    assert "appendfsync" in caplog.messages[0]
+    caplog.clear()
+    redis_server.client.config_set("appendfsync", "always")
+    await connect(redis_server.url).check()
     assert not caplog.messages
     await connect(start("maxmemory 100mb", "maxmemory-policy volatile-lru").url).check()
     assert ["evict" in caplog.messages[0], "AOF" in caplog.messages[1]] == [True, True]
