@@ -113,5 +113,5 @@ def _levels(value: Any) -> Iterator[list[Any]]:
     level = [value]
     while level:
         yield level
-        inner = [item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)]
+        inner = (item.values() if type(item) is dict else item for item in level if type(item) in (dict, list))
         level = list(chain.from_iterable(inner))

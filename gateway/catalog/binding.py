@@ -56,7 +56,8 @@ class Binding:
             raise Refused("invalid", f"The arguments make a URL of over {MAX_URL:,} characters. Send less at a time.")
         request = Request(layout.method, url, _texts(layout.headers, scope, encoding.in_header))
         if layout.cookies and (cookies := _texts(layout.cookies, scope, encoding.in_cookie)):
-            request.headers["Cookie"] = "; ".join(map("=".join, cookies.items()))
+            pairs = [request.headers.get("Cookie"), *map("=".join, cookies.items())]
+            request.headers["Cookie"] = "; ".join(filter(None, pairs))
         if self._has_body or (rest and self._rest_in_body):
             self._add_body(request, rest if self._rest_in_body else {}, scope)
         return request

@@ -43,7 +43,7 @@ class Layout:
 
         self.headers: dict[str, Template] = {}
         self.cookies: dict[str, Template] = {}
-        overridden = {name.lower() for name in config.headers}
+        overridden = {name.lower() for name in config.headers} - {"cookie"}
         for name, value in service.headers.items():
             if name.lower() not in overridden:
                 self._header(name, value)
@@ -75,7 +75,8 @@ class Layout:
 
     def _header(self, name: str, value: str) -> None:
         path = ("headers", name)
-        if name.lower() == "cookie" and "=" in value:
+        name = "Cookie" if name.lower() == "cookie" else name
+        if name == "Cookie" and "=" in value:
             for cookie in filter(str.strip, value.split(";")):
                 cookie_name, _, content = cookie.strip().partition("=")
                 self.cookies[cookie_name] = self._template(content, path)

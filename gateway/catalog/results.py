@@ -6,14 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import jmespath
 import msgspec
-from jmespath.exceptions import JMESPathError
-from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
-from msgspec import Raw
 
-from gateway.catalog.schema import Flaw, near_miss
+from gateway.catalog.schema import Flaw
+from gateway.catalog.selecting import LARGE, MISFIT, compile_expression, decode, is_false
 from gateway.config.secrets import Redactor
 from gateway.config.service import ToolConfig
 from gateway.protocol.reading import BAD_JSON
@@ -25,7 +22,6 @@ MAX_IMAGE = 3_750_000  # 5 MB in base64, the most that every provider takes
 _IMAGE = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL)
 _MAX_FAILURE = 4096
 _MARGIN = 8192  # read past a cut, so that a secret which straddles it is seen whole
-_LARGE = 256 << 10  # JSON past this is parsed in a thread, piece by piece
 _ESCAPE = re.compile(r"\\\\|\\/|(?:\\u[0-9a-fA-F]{4})+")
 
 
@@ -46,25 +42,21 @@ class Shaper:
         self.parses = bool(config.ok_if or config.select)
         self.identity = [config.ok_if, config.select, config.show_headers, config.max_result]
         self.failure_limit = _MAX_FAILURE + _MARGIN
-        self.read_limit = max(config.max_result + _MARGIN, MAX_PARSED if self.parses else _LARGE)
+        self.read_limit = max(config.max_result + _MARGIN, MAX_PARSED if self.parses else LARGE)
 
     def _compile(self, field: str, expression: str | None) -> ParsedResult | None:
-        if expression is None:
-            return None
         try:
-            compiled = jmespath.compile(expression)
-            _check_functions(compiled.parsed)
-        except (JMESPathError, RecursionError) as error:
-            self.flaws.append(((field,), f"not valid JMESPath: {str(error).splitlines()[0].rstrip(':')}"))
+            return None if expression is None else compile_expression(expression)
+        except ValueError as error:
+            self.flaws.append(((field,), str(error)))
             return None
-        return compiled
 
     async def success(self, content: Content) -> Outcome:
         if not self.parses or not content.text:
             return Outcome("ok", self._shown(content, self._config.max_result))
         if not content.whole:
             return self.unreadable(f"it is over {MAX_PARSED >> 20} MB")
-        if len(content.text) > _LARGE:
+        if len(content.text) > LARGE:
             return await asyncio.to_thread(self._evaluate, content)
         return self._evaluate(content)
 
@@ -97,7 +89,7 @@ class Shaper:
 
     def _evaluate(self, content: Content) -> Outcome:
         try:
-            data = _decode(content.text)
+            data = decode(content.text)
         except BAD_JSON:
             if content.is_json:  # not shown, since `select` may be there to hide some of it
                 return self.unreadable("it is not valid JSON")
@@ -105,17 +97,17 @@ class Shaper:
                 return Outcome("ok", self._shown(content, self._config.max_result))
             return self.unreadable(self.failure("it is not JSON", content))
         try:
-            if self._ok_if and _is_false(self._ok_if.search(data)):
-                return Outcome("failed", self.failure("The API reported a failure", content))
+            if self._ok_if and is_false(self._ok_if.search(data)):
+                return Outcome("failed", self.failure("The API reported a failure", _errors_first(data, content)))
             if self._select:
                 content = Content(msgspec.json.encode(self._select.search(data)).decode())
-        except (ValueError, TypeError, ArithmeticError, RecursionError):  # their messages quote the data
+        except MISFIT:
             return self.unreadable("it does not have the shape that this tool expects")
         return Outcome("ok", self._shown(content, self._config.max_result))
 
     def _shown(self, content: Content, limit: int) -> str:
         """Masked, and then cut to `limit` bytes."""
-        text = _compact(content.text) if content.is_json and len(content.text) <= _LARGE else content.text
+        text = _compact(content.text) if content.is_json and len(content.text) <= LARGE else content.text
         whole = content.whole and len(text) <= limit + _MARGIN
         text = text[: limit + _MARGIN]
         if "\\" in text and text.lstrip().startswith(("{", "[", '"')):
@@ -127,19 +119,11 @@ class Shaper:
         return f"{kept}\n[Truncated: the result was cut at {limit:,} bytes. Ask for less to see the rest.]"
 
 
-def _check_functions(node: Any) -> None:
-    """jmespath itself looks functions up only when it runs them."""
-    if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:
-        known = Functions.FUNCTION_TABLE
-        raise JMESPathError(f"there is no function {node['value']}{near_miss(node['value'], known)}")
-    for child in node["children"]:
-        if isinstance(child, dict):
-            _check_functions(child)
-
-
-def _is_false(value: object) -> bool:
-    """As JMESPath has it: 0 is true."""
-    return value is None or value is False or value in ("", [], {})
+def _errors_first(data: object, content: Content) -> Content:
+    """GraphQL may put its errors after more data than a failure shows."""
+    if not isinstance(data, dict) or len(content.text) <= _MAX_FAILURE:
+        return content
+    return Content(msgspec.json.encode({key: data[key] for key in ("errors", "error") if key in data} | data).decode())
 
 
 def _compact(text: str) -> str:
@@ -156,13 +140,3 @@ def _unescape(escape: re.Match[str]) -> str:
         return msgspec.json.encode(msgspec.json.decode(f'"{escape[0]}"'))[1:-1].decode()
     except BAD_JSON:
         return escape[0]
-
-
-def _decode(data: str | Raw, depth: int = 0) -> Any:
-    """One call into the parser holds the interpreter throughout, so a large value takes many calls."""
-    if len(data) > _LARGE and depth < 6:
-        outer = msgspec.json.decode(data, type=dict[str, Raw] | list[Raw] | str | int | float | bool | None)
-        if isinstance(outer, dict):
-            return {key: _decode(value, depth + 1) for key, value in outer.items()}
-        return [_decode(item, depth + 1) for item in outer] if isinstance(outer, list) else outer
-    return msgspec.json.decode(data)

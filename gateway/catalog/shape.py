@@ -7,6 +7,8 @@ from typing import Any
 from gateway.catalog.schema import Path, allows_null, resolve, types_of
 from gateway.protocol.turns import Json
 
+_CONTAINERS = (dict, list)
+
 
 @dataclass(slots=True)
 class Findings:
@@ -101,7 +103,7 @@ class Shape:
             return
         if isinstance(value, list):
             for index, item in enumerate(value):
-                if isinstance(item, dict | list):
+                if type(item) in _CONTAINERS:
                     self._items.visit(item, (*path, index), drop_nulls, findings)
             return
         for name, item in list(value.items()):
@@ -111,7 +113,7 @@ class Shape:
                 del value[name]
             elif item is None and drop_nulls and name in self._never_null:
                 del value[name]
-            elif isinstance(item, dict | list):
+            elif type(item) in _CONTAINERS:
                 member.visit(item, (*path, name), drop_nulls, findings)
         if self.defaults:
             findings.defaults.append((value, self.defaults))

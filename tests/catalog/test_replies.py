@@ -115,6 +115,7 @@ async def test_only_reads_follow_redirects_and_only_on_their_origin(api, make, m
         ("ok", {"why": "no stock"}, "failed"),
         ("!errors", {"errors": []}, "ok"),
         ("!errors", {"errors": ["no stock"]}, "failed"),
+        ("!errors", {"data": "x" * 9000, "errors": ["no stock"]}, "failed"),
     ],
 )
 async def test_ok_if(answer, ok_if, data, status):

@@ -92,10 +92,12 @@ async def test_whole_text_and_multipart_bodies(make, sent):
 async def test_headers_and_cookies(make, sent):
     headers = {"X-Tags": "{tags}", "x-mode": "tool", "Cookie": "a={a}; b={b}; c=1"}
     parameters = schema(tags=LIST, a="string", b="string")
-    tool = make("GET /x", parameters, {"headers": {"X-Mode": "service"}}, headers=headers)
+    tool = make(
+        "GET /x", parameters, {"headers": {"X-Mode": "service", "cookie": "{caller.headers.x-org}"}}, headers=headers
+    )
     seen = await sent(tool, {"tags": [1, 2], "a": "x; admin=1"})
     assert (seen.headers["x-tags"], seen.headers["x-mode"]) == ("1,2", "tool")
-    assert seen.headers["cookie"] == "a=x%3B%20admin=1; c=1"
+    assert seen.headers["cookie"] == "acme; a=x%3B%20admin=1; c=1"
     assert "x-tags" not in (await sent(tool)).headers
     assert "line breaks" in refusal(tool, {"tags": ["a\r\nX-Admin: 1"]}).text
 
