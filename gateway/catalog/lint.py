@@ -7,7 +7,8 @@ import msgspec
 
 from gateway.catalog.layout import argument_uses
 from gateway.catalog.openapi.wording import words
-from gateway.catalog.schema import Flaw, near_miss, resolve, subschemas, types_of
+from gateway.catalog.schema import Flaw, Path, near_miss, resolve, subschemas, types_of
+from gateway.catalog.search import SEARCH_TOOL
 from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.config.settings import Problem, Settings
 from gateway.protocol.turns import Json
@@ -52,6 +53,8 @@ def _findings(name: str, tool: ToolConfig, service: ServiceConfig) -> Iterator[F
         yield from _placements(tool, service)
         yield from _cost(tool)
     yield from _danger(name, tool)
+    if name == SEARCH_TOOL.name:
+        yield (), "is hidden by the built-in tool of this name in a large catalog; rename it"
 
 
 def _description(text: str) -> Iterator[Flaw]:
@@ -60,72 +63,57 @@ def _description(text: str) -> Iterator[Flaw]:
     if missing and _ENGLISH_OR_CHINESE.search(text):  # the cues know no other language
         yield ("description",), f"does not say {' or '.join(missing)}; add that, {example}"
     if len(text) > MAX_DESCRIPTION:
-        yield (
-            ("description",),
-            f"some providers refuse over {MAX_DESCRIPTION:,} characters; move details to the parameters",
-        )
+        yield ("description",), f"some providers refuse over {MAX_DESCRIPTION:,} characters; shorten it"
 
 
 def _parameters(schema: Json) -> Iterator[Flaw]:
     for name, argument in schema.get("properties", {}).items():
         at = ("parameters", "properties", name)
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
-            yield (
-                at,
-                "Anthropic refuses this name; use up to 64 of A-Z a-z 0-9 _ . - and place it by hand under the API's",
-            )
+            yield at, "Anthropic refuses this name; use up to 64 of A-Z a-z 0-9 _ . - and map it in query or body"
         if not _resolved(argument, schema).get("description"):
             yield at, "has no description; say what it means and where its value comes from, with an example"
     for path, node in subschemas(schema, ("parameters",)):
         if choices := _choices_in_prose(node):
             yield path, f"lists its choices in prose, so any text passes; add enum: [{', '.join(choices)}]"
-        properties, required = node.get("properties", {}), node.get("required", [])
-        for name in required if properties and not node.get("additionalProperties") else ():
-            if name not in properties:
-                yield (
-                    (*path, "required"),
-                    f"{name} is not in properties{near_miss(name, properties)}; declare or remove it",
-                )
-        for name, field in properties.items():
-            field = _resolved(field, schema)
-            if name not in required and "default" not in field and _SAYS_REQUIRED.search(field.get("description", "")):
-                yield (
-                    (*path, "properties", name),
-                    f"is described as required, but may be left out; add {name} to required",
-                )
+        yield from _required(path, node, schema)
+
+
+def _required(path: Path, node: Json, root: Json) -> Iterator[Flaw]:
+    properties, required = node.get("properties", {}), node.get("required", [])
+    for name in required if properties and not node.get("additionalProperties") else ():
+        if name not in properties:
+            yield (*path, "required"), f"{name} is not in properties{near_miss(name, properties)}; declare or remove it"
+    for name, raw in properties.items():
+        field = _resolved(raw, root)
+        if name not in required and "default" not in field and _SAYS_REQUIRED.search(field.get("description", "")):
+            yield (*path, "properties", name), f"is said to be required, but may be left out; add {name} to required"
 
 
 def _choices_in_prose(schema: Json) -> list[str]:
     text = schema.get("description", "")[:MAX_DESCRIPTION]
     if not _is_free_text(schema) or _EXAMPLES.search(text) or not (listing := _CHOICES.search(text)):
         return []
-    choices = [
-        choice for choice in re.findall(r"[\w.+-]+", listing[1].replace("或", " ")) if choice not in ("or", "and")
-    ]
+    found = re.findall(r"[\w.+-]+", listing[1].replace("或", " "))
+    choices = [choice.rstrip(".") for choice in found if choice not in ("or", "and")]
     # Unannounced, a few words may be no choices at all: "Name or id."
     announced = listing[0].lstrip(": ") != listing[1] or (listing[1][0] in "`'\"" and " or " in listing[1])
-    return (
-        [choice.rstrip(".") for choice in choices] if announced or (len(choices) > 2 and listing[1].islower()) else []
-    )
+    return choices if announced or (len(choices) > 2 and listing[1].islower()) else []
 
 
 def _placements(tool: ToolConfig, service: ServiceConfig) -> Iterator[Flaw]:
     for use in argument_uses(tool, service):
         name = use.placeholder.name
         schema = _resolved(tool.parameters["properties"][name], tool.parameters)
-        if (
-            use.whole
-            and use.path == ("body",)
-            and name not in tool.parameters.get("required", [])
-            and "default" not in schema
-        ):
+        optional = name not in tool.parameters.get("required", []) and "default" not in schema
+        if use.whole and use.path == ("body",) and optional:
             yield use.path, f"is all of {name}, which may be left out; add {name} to required"
-        if use.whole or use.path[0] not in ("query", "form", "body") or use.placeholder.filter == "json":
-            continue
-        if _is_free_text(schema) and (_QUERY_KEY.fullmatch(str(use.path[-1])) or _QUERY_SYNTAX.search(use.text)):
-            fix = (
-                f"write {{{name}|json}} to quote it, send it as a variable of its own, or give it an enum or a pattern"
-            )
+        # Quotes around a value that brings its own would put it outside both.
+        quoted = use.placeholder.filter == "json" and not re.search(rf"['\"]\{{{re.escape(name)}\|", use.text)
+        embedded = not use.whole and not quoted and use.path[0] in ("query", "form", "body")
+        in_query = _QUERY_KEY.fullmatch(str(use.path[-1])) or _QUERY_SYNTAX.search(use.text)
+        if embedded and in_query and _is_free_text(schema):
+            fix = f"give it a pattern, send it as a variable, or write {{{name}|json}} with no quotes around it"
             yield use.path, f"{name} is free text inside a query, which it could rewrite; {fix}"
 
 

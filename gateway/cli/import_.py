@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 from urllib.parse import urlsplit
 
+import httpx
 import typer
 
 from gateway.catalog.openapi.document import Document, Operation, Unusable, well_formed
 from gateway.catalog.openapi.importer import Imported, Importer, name_operations
 from gateway.catalog.openapi.wording import plain, words
 from gateway.catalog.openapi.writer import tool_file
+from gateway.cli.common import fail
 from gateway.config.schemas import editor_header
 from gateway.config.yaml import YamlError, parse
 from gateway.policy.keys import matches
@@ -40,9 +42,9 @@ def import_(
 ) -> None:
     """Turn an OpenAPI description into a tool file."""
     if output and output.exists() and not force:
-        _fail(f"{output} exists already. Add --force to overwrite it.")
+        fail(f"{output} exists already. Add --force to overwrite it.")
     if any("=" not in pair for pair in fix or []):
-        _fail("--set takes NAME=VALUE.")
+        fail("--set takes NAME=VALUE.")
     fixed = dict(pair.split("=", 1) for pair in fix or [])
     service = _service_name(spec, output)
     try:
@@ -52,18 +54,18 @@ def import_(
             chosen = _choose(name_operations(document, service), service, include or ["*"], tag or [])
             imported = Importer(document, service, chosen, base_url, fixed).run()
     except Unusable as reason:
-        _fail(f"Cannot import {spec}: {reason}.")
+        fail(f"Cannot import {spec}: {plain(reason, 1000)}.")
     for operation, why in imported.skipped.items():
         _say(f"Skipped {operation}: {why}.")
     if not imported.tools:
-        _fail("No operation could be imported.")
+        fail("No operation could be imported.")
     text = tool_file(imported)
     if output:
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
             output.write_text(f"{editor_header('tools', output.parent)}\n{text}", encoding="utf-8")
         except OSError as error:
-            _fail(f"Cannot write {output}: {error.strerror}.")
+            fail(f"Cannot write {output}: {error.strerror}.")
     else:
         typer.echo(text.encode(), nl=False)
     _summarise(imported, text)
@@ -71,8 +73,6 @@ def import_(
 
 def _read(spec: str) -> tuple[bytes, str]:
     """The description's bytes, and the URL that they came from, without any credentials in it."""
-    import httpx
-
     content, url = b"", ""
     try:
         if re.match("https?://", spec):
@@ -139,8 +139,3 @@ def _summarise(imported: Imported, text: str) -> None:
 
 def _say(message: str) -> None:
     typer.echo(plain(message, 1000), err=True)
-
-
-def _fail(message: str) -> NoReturn:
-    _say(message)
-    raise typer.Exit(1)

@@ -42,6 +42,8 @@ def findings(tmp_path):
         ({"query": {"jql": "project = SHOP AND text ~ {a}"}}, "{a|json}"),
         ({"query": {"q": "repo:shop {a}"}}, "free text inside a query"),
         ({"request": "POST /graphql", "body": {"doc": '{ order(id: "{a}") { total } }'}}, "free text inside a query"),
+        ({"query": {"jql": 'text ~ "{a|json}"'}}, "no quotes around it"),
+        ({"name": "search_tools"}, "rename it"),
         ({"request": "DELETE /orders"}, "approval: caller"),
         ({"name": "refundOrder", "request": "POST /refunds"}, "approval: caller"),
         ({"name": "delete_order"}, "effect: write"),

@@ -20,7 +20,7 @@ def secured(spec, scheme, operations=None):
 
 @pytest.fixture(autouse=True)
 def variables(monkeypatch):
-    for name in ("TOKEN", "API_KEY", "SID", "USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET"):
+    for name in ("TOKEN", "X_API_KEY", "SID", "USERNAME", "PASSWORD", "CLIENT_ID", "CLIENT_SECRET"):
         monkeypatch.setenv(f"SHOP_{name}", f"the-{name.lower()}")
 
 
@@ -29,7 +29,7 @@ def variables(monkeypatch):
     [
         ({"type": "http", "scheme": "Bearer"}, "authorization", "Bearer the-token"),
         ({"type": "oauth2", "flows": {"password": {"tokenUrl": "token"}}}, "authorization", "Bearer the-token"),
-        ({"type": "apiKey", "in": "header", "name": "X-API-Key"}, "x-api-key", "the-api_key"),
+        ({"type": "apiKey", "in": "header", "name": "X-API-Key"}, "x-api-key", "the-x_api_key"),
         ({"type": "apiKey", "in": "cookie", "name": "sid"}, "cookie", "sid=the-sid"),
         (
             {"type": "http", "scheme": "basic"},
@@ -63,11 +63,18 @@ async def test_a_token_parameter_is_hidden_and_not_repeated_in_the_url(imports, 
     assert (api.seen[-1].path, api.seen[-1].headers["authorization"]) == ("/things", "Bearer the-token")
 
 
+async def test_credentials_with_like_names_get_a_variable_each(imports, spec):
+    places = {"x-token": "header", "token": "query"}
+    parameters = [{"name": name, "in": place, "required": True} for name, place in places.items()]
+    data = imports(spec({f"GET /{path}": {"parameters": parameters} for path in "abc"})).data
+    assert (data["headers"], data["query"]) == ({"x-token": "${SHOP_X_TOKEN}"}, {"token": "${SHOP_TOKEN}"})
+
+
 async def test_an_undeclared_credential_of_every_operation_goes_on_the_service(imports, spec):
     key = {"name": "x-api-key", "in": "header", "required": True, "schema": TEXT}
     token = {"name": "token", "in": "query", "description": "From the invitation email.", "schema": TEXT}
     data = imports(spec({"GET /things": {"parameters": [key]}, "GET /invitation": {"parameters": [key, token]}})).data
-    assert data["headers"] == {"x-api-key": "${SHOP_API_KEY}"}
+    assert data["headers"] == {"x-api-key": "${SHOP_X_API_KEY}"}
     assert list(data["tools"]["shop_get_invitation"]["parameters"]["properties"]) == ["token"]
 
 
@@ -115,9 +122,14 @@ async def test_an_idempotency_header_is_the_gateways_to_fill(imports, spec, api)
 
 
 async def test_set_fixes_a_parameter(imports, spec, api):
-    imported = imports(spec({"GET /{account}/things": {}}), "--set", "account={caller.key}")
+    imported = imports(spec({"GET /{app}/{user}": {}}), "--set", "app={caller.key}", "--set", "user=${SHOP_USERNAME}")
     await imported.call({})
-    assert api.seen[-1].path == "/local/things" and "parameters" not in imported.tool
+    assert api.seen[-1].path == "/local/the-username" and "parameters" not in imported.tool
+
+
+async def test_set_with_a_misspelt_name_is_refused(imports, spec):
+    imported = imports(spec({"GET /{tenant}": {}}), "--set", "tennant=a")
+    assert imported.status == 1 and "tennant" in imported.report
 
 
 @pytest.mark.parametrize("text", ["${PRIVATE}", "$${PRIVATE}", "${file:private}", "{caller.key}", "x\n  ${PRIVATE}: 1"])

@@ -69,7 +69,7 @@ class Credentials:
         return variable if parameter.required else variable.replace("}", ":-}")
 
     def _variable(self, name: str) -> str:
-        return "${" + "_".join([self._prefix, *(word for word in words(name) if word != "x")]).upper() + "}"
+        return "${" + "_".join([self._prefix, *words(name)]).upper() + "}"
 
     def _connection(self, way: tuple[str, ...]) -> Json:
         connection: Json = {}

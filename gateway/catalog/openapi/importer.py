@@ -1,5 +1,6 @@
 """Builds a service from a description: one tool for each operation that can become one."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ class Importer:
         self._document = document
         self._operations = operations
         self._fixed = fixed
+        self._unused = set(fixed)
         self._server = None if base_url else Counter(map(document.server, operations.values())).most_common()[0][0]
         url = base_url or literal_url(self._server or "")
         if not base_url and (urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname):
@@ -70,6 +72,8 @@ class Importer:
                     result.tools[name], result.notes[name] = self._tool(operation)
             except Unusable as reason:
                 result.skipped[str(operation)] = str(reason)
+        if self._unused:  # a misspelt name would leave the model free to choose the value
+            raise Unusable(f"--set names {', '.join(sorted(self._unused))}, which no chosen operation takes")
         _share_variables(result)
         return result
 
@@ -99,6 +103,7 @@ class Importer:
             header = parameter.name.lower() if parameter.place == "header" else ""
             if parameter.name in self._fixed:
                 request.place(parameter, self._fixed[parameter.name])
+                self._unused.discard(parameter.name)
             elif header.endswith("idempotency-key"):
                 policy = {} if request.operation.method in ("GET", "HEAD") else {"idempotent": True}
                 if header != "idempotency-key" or (parameter.required and not policy):  # which every write carries
@@ -120,7 +125,7 @@ class Importer:
 
 def _check(tool: Json) -> None:
     """One tool that does not compile would keep the whole file from loading."""
-    config = ToolConfig(**tool)
+    config = ToolConfig(**tool | {"request": re.sub(r"\$\{[^{}]*\}", "variable", tool["request"])})
     flaws = Layout(config, ServiceConfig(service="any", base_url="https://any", tools={"any": config})).flaws
     try:
         flaws += interface("any", "", config.parameters, config).flaws
