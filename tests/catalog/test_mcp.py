@@ -11,6 +11,7 @@ import pytest
 
 from gateway.config.settings import ConfigError
 from gateway.policy.keys import Caller
+from gateway.telemetry import log
 from tests.harness.backend import eventually
 from tests.harness.gateway import free_port, service, tool
 from tests.harness.model import call, calls
@@ -114,10 +115,13 @@ async def test_a_servers_life(server, connect):
 @over("stdio")
 async def test_a_child_gets_only_its_own_environment_and_is_replaced_and_reaped(server, connect, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_API_KEY", "not for children")
+    logged = []
+    monkeypatch.setattr(log, "write", lambda _, fields: logged.append(fields.get("line")))
     catalog = await connect()
     first = json.loads((await outcome(catalog.tools["inspect"])).text)
     assert (first["env"]["API_TOKEN"], first["folder"]) == ("***", str(tmp_path))
     assert "OPENAI_API_KEY" not in first["env"]
+    await until(lambda: "token is ***" in logged)
     os.kill(first["pid"], signal.SIGKILL)
     await until(lambda: not is_running(first["pid"]))
     await asyncio.sleep(0.1)
