@@ -125,7 +125,7 @@ class Importer:
 
 def _check(tool: Json) -> None:
     """One tool that does not compile would keep the whole file from loading."""
-    config = ToolConfig(**tool | {"request": re.sub(r"\$\{[^{}]*\}", "variable", tool["request"])})
+    config = ToolConfig.model_validate(tool | {"request": re.sub(r"\$\{[^{}]*\}", "variable", tool["request"])})
     flaws = Layout(config, ServiceConfig(service="any", base_url="https://any", tools={"any": config})).flaws
     try:
         flaws += interface("any", "", config.parameters, config).flaws
