@@ -81,6 +81,9 @@ class Lineage:
         open_runs = [(entry, run) for entry, run in runs if run.owner]
         states = await asyncio.gather(*(self._pulse.state_of(run.owner) for _, run in open_runs))
         abandoned = [listed for listed, state in zip(open_runs, states, strict=True) if state in (None, LEFT)]
+        if abandoned:  # a run that has just delivered its answer has no pulse either, but it left the list first
+            still_listed = {entry.value for entry in await self._store.entries(self._index)}
+            abandoned = [(entry, run) for entry, run in abandoned if entry.value in still_listed]
         repeated = [listed for listed in open_runs + runs if self._repeats(*listed)]
         return next(((entry.member, run) for entry, run in abandoned + repeated), None)
 

@@ -43,7 +43,7 @@ class Gateway:
         self._background = [asyncio.create_task(self.store.check()), asyncio.create_task(self._follow_edits())]
 
     async def close(self) -> None:
-        await self.runs.drain(0)
+        await self.runs.end_all()
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)

@@ -36,7 +36,7 @@ class PlainOutlet:
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._left = False
+        self._left = self._sent = False
 
     async def attend(self, on_leave: Callable[[], None]) -> None:
         """Stay with the connection until the reply has been sent or the client has left."""
@@ -44,8 +44,9 @@ class PlainOutlet:
         self._on_disconnect(on_leave)
 
     def _on_disconnect(self, on_leave: Callable[[], None]) -> None:
-        self._left = True
-        on_leave()
+        if not self._sent:  # uvicorn reports the end of the reply as a disconnect too
+            self._left = True
+            on_leave()
 
     async def flush(self) -> None:
         pass
@@ -57,11 +58,15 @@ class PlainOutlet:
         pass
 
     async def end(self, error: ApiError | None) -> bool:
+        await self._send_rest(error)
+        self._sent = True
+        return not self._left
+
+    async def _send_rest(self, error: ApiError | None) -> None:
         if error:
             await send_error(self._send, error, self._answer.headers)
         else:
             await send_whole(self._send, 200, self._answer.headers | _JSON, self._answer.body)
-        return not self._left
 
 
 class StreamOutlet(PlainOutlet):
@@ -129,7 +134,7 @@ class StreamOutlet(PlainOutlet):
         self._answer.begin()
         _resolve(self._due)
 
-    async def end(self, error: ApiError | None) -> bool:
+    async def _send_rest(self, error: ApiError | None) -> None:
         if self._silence:
             self._silence.cancel()
         if error and self._answer.begun:
@@ -138,14 +143,13 @@ class StreamOutlet(PlainOutlet):
             await self._opened
             await self.flush()
             _resolve(self._closed)
-            return not self._left
+            return
         self._ended = True
         _resolve(self._due)
-        if not self._answer.begun:
-            return await super().end(error)
-        # The run was over before its headers could go, so there is no stream to keep.
-        await send_whole(self._send, 200, self._answer.headers | _EVENTS, self._answer.take())
-        return not self._left
+        if self._answer.begun:  # the run was over before its headers could go, so there is no stream to keep
+            await send_whole(self._send, 200, self._answer.headers | _EVENTS, self._answer.take())
+        else:
+            await super()._send_rest(error)
 
 
 def _resolve(future: asyncio.Future[None] | None) -> None:

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Response
 
-from gateway.protocol.errors import ApiError
 from gateway.protocol.turns import Json
 from gateway.server.access import AdminKey, CurrentGateway, CurrentKey
 from gateway.server.order import route_for
+from gateway.server.runs import shutting_down
 
 listings = APIRouter()
 health = APIRouter()
@@ -53,7 +53,7 @@ async def alive() -> Json:
 async def ready(gateway: CurrentGateway) -> Json:
     """Blind to upstreams and the store, whose outage must not take every replica out of service."""
     if not gateway.runs.ready:
-        raise ApiError(503, "The gateway is shutting down.", code="shutting_down")
+        raise shutting_down()
     return {"status": "ok"}
 
 

@@ -11,17 +11,17 @@ _RETRY_SOON = {"retry-after": "1"}
 
 class Runs:
     def __init__(self) -> None:
-        self.ready = True  # cleared as soon as the worker is told to stop; it still serves until it drains
+        self.ready = True  # cleared as soon as the worker is told to stop; it goes on serving for a while
         self.reading = 0  # requests whose body is still coming
-        self._draining = False
+        self._closed = False
         self._tasks: dict[Job, asyncio.Task[None]] = {}
 
     def __len__(self) -> int:
         return len(self._tasks)
 
     def check_room(self, most: int) -> None:
-        if self._draining:
-            raise _shutting_down()
+        if self._closed:
+            raise shutting_down()
         if len(self._tasks) + self.reading >= most:
             raise ApiError(503, f"The gateway is at its max_runs of {most}.", code="overloaded", headers=_RETRY_SOON)
 
@@ -37,18 +37,14 @@ class Runs:
 
         self._tasks[job] = asyncio.create_task(run())
 
-    async def drain(self, timeout: float) -> None:
-        """Let runs finish for `timeout`, then end the rest with an error. Writes in flight are still waited for."""
-        self.ready = False
-        deadline = asyncio.get_running_loop().time() + timeout
-        while self._tasks and (left := deadline - asyncio.get_running_loop().time()) > 0:
-            await asyncio.wait(self._tasks.values(), timeout=left)
-        self._draining = True
+    async def end_all(self) -> None:
+        """End each run with an error, once any write of its that is in flight has been recorded."""
+        self._closed = True
         while self._tasks:
             for job in self._tasks:
-                job.interrupt(_shutting_down())
+                job.interrupt(shutting_down())
             await asyncio.wait(self._tasks.values())
 
 
-def _shutting_down() -> ApiError:
+def shutting_down() -> ApiError:
     return ApiError(503, "The gateway is shutting down. Try again.", code="shutting_down", headers=_RETRY_SOON)

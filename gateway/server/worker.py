@@ -14,21 +14,22 @@ from contextlib import contextmanager, suppress
 
 import uvicorn
 
-from gateway.protocol.errors import ApiError
 from gateway.server.app import App
 from gateway.server.connections import KEEP_ALIVE, Connection, Connections
+from gateway.server.runs import shutting_down
 from gateway.telemetry import log
 
 BACKLOG = 4096
 GRACE = 1.0  # seconds: for requests already on their way at SIGTERM, and again for the last words to be read
 _MAX_WAITING = 10_000
+_ACCEPTS_A_TURN = 16
 _POLL = 0.05
 
 
 class Worker(uvicorn.Server):
     server_state: Connections
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, listener: socket.socket) -> None:
         config = uvicorn.Config(
             app,
             http=Connection,
@@ -44,11 +45,16 @@ class Worker(uvicorn.Server):
         )
         super().__init__(config)
         self._gateway = app.gateway
+        self._listener = listener
         files = _raise_open_file_limit(self._gateway.snapshot.settings.config.max_runs)
         self.server_state = Connections(max_waiting=min(_MAX_WAITING, files // 2))
         self._told_at = math.inf
         self._grace = GRACE
         self._hurried = False
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvloop accepts one connection from a socket in each turn, so a busy worker would leave a burst queueing.
+        await super().startup([self._listener.dup() for _ in range(_ACCEPTS_A_TURN)])
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -77,20 +83,20 @@ class Worker(uvicorn.Server):
         log.event("stopping", open_runs=len(self._gateway.runs), shutdown_timeout=timeout)
         self.server_state.retire(self._grace)
         await asyncio.sleep(min(self._grace, timeout))
-        await self._stop_listening(sockets or [])
+        await self._stop_listening()
         await self._wait_for_quiet(lambda: self._hurried or time.monotonic() > self._told_at + timeout)
         await self._end_the_rest()
         await super().shutdown()
 
-    async def _stop_listening(self, sockets: list[socket.socket]) -> None:
+    async def _stop_listening(self) -> None:
         """Closing a socket resets the connections in its queue, whose requests have been sent: take those first."""
         queued = []
-        for server, listener in zip(self.servers, sockets, strict=True):
-            with suppress(OSError), listener.dup() as last_call:
-                server.close()
-                last_call.setblocking(False)
-                while True:
-                    queued.append(last_call.accept()[0])
+        for server in self.servers:
+            server.close()
+        with suppress(OSError), self._listener:
+            self._listener.setblocking(False)
+            while True:
+                queued.append(self._listener.accept()[0])
         for line in queued:
             with suppress(OSError):
                 await asyncio.get_running_loop().connect_accepted_socket(
@@ -104,9 +110,9 @@ class Worker(uvicorn.Server):
 
     async def _end_the_rest(self) -> None:
         """Runs end with an error, once their writes have. Only a write is waited for, never a client."""
-        ending = asyncio.create_task(self._gateway.runs.drain(0))
+        ending = asyncio.create_task(self._gateway.runs.end_all())
         for connection in list(self.server_state.waiting):
-            connection.refuse(ApiError(503, "The gateway is shutting down. Try again.", code="shutting_down"))
+            connection.refuse(shutting_down())
         last_words = time.monotonic() + GRACE
         await self._wait_for_quiet(lambda: time.monotonic() > last_words)
         while not ending.done():

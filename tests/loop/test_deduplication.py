@@ -261,6 +261,14 @@ def test_equal_requests_that_are_not_retries_each_write(replicas, model, api, ba
     assert len({seen.headers["idempotency-key"] for seen in api.seen}) == 6
 
 
+def test_a_run_that_has_just_ended_is_not_taken_for_an_abandoned_one(replicas, model, api, background):
+    pair = replicas()
+    model.script(rewording)
+    asked = [background(answer, gateway) for gateway in pair * 150]
+    assert [got.result()["statuses"] for got in asked] == [["ok"]] * 300
+    assert len(api.seen) == 300
+
+
 @pytest.mark.parametrize(("idempotent", "status", "sent"), [(False, "unknown", 1), (True, "ok", 2)])
 def test_a_replica_dies_during_a_write(serve, model, api, store_url, background, idempotent, status, sent):
     described = shop(api, refund={"idempotent": idempotent})
