@@ -11,9 +11,10 @@ from gateway.calls.call import ServerCall, ValidCall
 from gateway.calls.repeats import Repeats, twin_outcome
 from gateway.catalog.search import SEARCH_TOOL
 from gateway.catalog.tool import Refused, Tool
+from gateway.loop.progress import show_ended, show_held, show_running
 from gateway.loop.scene import Scene
 from gateway.protocol.reading import is_json
-from gateway.protocol.turns import Call, Json, Outcome, Round, Turn
+from gateway.protocol.turns import Call, Outcome, Round, Turn
 
 
 class RoundCalls:
@@ -90,7 +91,7 @@ class RoundCalls:
             self._scene.path.stopping = False
         for call in self._started.values():
             if not call.finished:
-                self._report_end(call, call.outcome.status if call.outcome else status)
+                show_ended(self._scene, call, call.outcome.status if call.outcome else status)
 
     def _start(self, position: int, made: Call, count: int, resumed: bool = False, whole: bool = True) -> None:
         scene = self._scene
@@ -98,7 +99,7 @@ class RoundCalls:
         step = scene.report.begin("call", made.name if tool else "", self._number)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
         call = self._started[position] = ServerCall(step.call_id, made, position, self.outcomes, step)
-        scene.answer.show_progress(self._entry(call, "running"))
+        show_running(scene, call)
         recorded = call.outcome
         try:
             if recorded and not (resumed and recorded.status == "unknown" and tool and tool.config.idempotent):
@@ -148,46 +149,18 @@ class RoundCalls:
             if twin and twin.outcome:
                 outcome = twin_outcome(valid.tool, twin.outcome)
             else:
-                outcome = await self._scene.path.perform(valid, self._repeats, partial(self._show_held, call))
+                outcome = await self._scene.path.perform(valid, self._repeats, partial(show_held, self._scene, call))
         except Refused as refusal:
             outcome = refusal.outcome
         self._finish(call, outcome)
         self._scene.outlet.flush_soon()
 
-    def _show_held(self, call: ServerCall, approval_id: str | None) -> None:
-        entry = self._entry(call, "awaiting_approval" if approval_id else "running")
-        self._scene.answer.show_progress(entry | {"approval_id": approval_id} if approval_id else entry)
-        self._scene.outlet.flush_soon()
-
     def _finish(self, call: ServerCall, outcome: Outcome) -> None:
         call.outcome = outcome = later_outcome(call.outcome, outcome)
-        outcome.duration_ms = outcome.duration_ms or round(1000 * (self._scene.report.elapsed() - call.step.start))
         self._repeats.note(call.call.name, outcome)
         if outcome.found:
             self._scene.offer.add(outcome.found)
-        self._report_end(call, outcome.status)
-
-    def _report_end(self, call: ServerCall, status: str) -> None:
-        scene, step, outcome = self._scene, call.step, call.outcome
-        call.finished, step.end, step.status = True, scene.report.elapsed(), status
-        entry = self._entry(call, status)
-        entry["duration_ms"] = outcome.duration_ms if outcome else round(1000 * (step.end - step.start))
-        if outcome and scene.caller.key.config.show_results:
-            entry["result"] = outcome.text
-        if scene.records_content:
-            step.arguments, step.result = call.call.arguments, outcome.text if outcome else None
-        scene.answer.show_progress(entry)
-
-    def _entry(self, call: ServerCall, status: str) -> Json:
-        made = call.call
-        return {
-            "id": call.id,
-            "name": made.name,
-            "arguments": made.arguments,
-            "round": self._number,
-            "status": status,
-            "duration_ms": None,
-        }
+        show_ended(self._scene, call, outcome.status)
 
 
 async def _outlast(work: asyncio.Future[list[BaseException | None]]) -> None:

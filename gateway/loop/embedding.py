@@ -2,7 +2,7 @@
 
 from gateway.loop.job import Job
 from gateway.loop.scene import Outlet
-from gateway.loop.spending import charge
+from gateway.loop.asking import charge
 from gateway.policy.keys import Caller
 from gateway.policy.limits import Estimate, Meter, estimate_tokens
 from gateway.protocol.answer import Body

@@ -6,13 +6,13 @@ A resumed or replayed run goes through the same loop, taking from the journal th
 from dataclasses import dataclass
 
 from gateway.calls.path import CallPath
+from gateway.loop.asking import Asker
 from gateway.loop.calls import RoundCalls
 from gateway.loop.choice import ToolChoice
 from gateway.loop.job import CLIENT_LEFT, Job, as_api_error
 from gateway.loop.listener import TurnListener
 from gateway.loop.offer import Grant, Offer
 from gateway.loop.scene import Outlet, Scene
-from gateway.loop.spending import Spending
 from gateway.policy.conversation import TOKEN_LENGTH
 from gateway.policy.journal import Journal, Superseded
 from gateway.policy.keys import Caller
@@ -20,7 +20,6 @@ from gateway.policy.memory import Memory
 from gateway.policy.policies import Policies
 from gateway.protocol.answer import Answer
 from gateway.protocol.errors import ApiError
-from gateway.protocol.prompt import Prompt
 from gateway.protocol.request import ChatRequest, text_of
 from gateway.protocol.turns import Call, Round, Turn
 from gateway.store.base import StoreError
@@ -54,12 +53,10 @@ class Run(Job):
         sdk_retry = order.sdk_retry and order.grant.needs_journal
         self._journal = Journal(policies.store, caller, request, answer.envelope, order.idempotency_key, sdk_retry)
         self._memory = Memory(policies.store, caller, request, policies.config.memory.ttl)
-        offer = Offer(order.grant, request, caller.key.loop.max_tools)
-        self._spending = Spending(self._meter, request, offer)
         self._scene = Scene(
             request,
             caller,
-            offer,
+            Offer(order.grant, request, caller.key.loop.max_tools),
             ToolChoice.read(request.tool_choice) if has_tools else ToolChoice(request.tool_choice),
             CallPath(policies, caller, self._meter, self._journal, report),
             answer,
@@ -69,7 +66,7 @@ class Run(Job):
             policies.config.record_content,
             self._journal.saved.id,
         )
-        self._reserved = False
+        self._asker = Asker(self._scene, order.route, self._meter, self._memory)
         self._returned: list[Call] = []
         answer.holds_text = has_tools and request.wants_json
 
@@ -84,11 +81,7 @@ class Run(Job):
                 raise ApiError(400, f"'tool_choice' names {name!r}, which is not on offer.", param="tool_choice")
         if scene.offer.searches:
             await scene.offer.choose(scene.choice.named)
-        # A request that may be a replay reserves its tokens only once it turns out to need the model.
-        self._reserved = not order.idempotency_key
-        estimate = self._spending.estimate(()) if self._reserved else None
-        await self._meter.admit(estimate, order.route.targets if self._reserved else ())
-        self._answer.headers.update(self._meter.headers)
+        await self._asker.admit(may_be_replay=bool(order.idempotency_key))
         await self._memory.recall(look_up=order.remembers, needs_store=self._policies.needs_store)
         try:
             await self._open_journal()
@@ -145,7 +138,8 @@ class Run(Job):
             round = rounds[number - 1]
             calls.outcomes = round.outcomes
         else:
-            round = Round(self._fitted(await self._ask(listener, rounds, calls.is_last), calls), calls.outcomes)
+            turn = await self._asker.ask(rounds, listener, is_last=calls.is_last)
+            round = Round(self._fitted(turn, calls), calls.outcomes)
             rounds.append(round)
         listener.catch_up(round.turn)
         self._answer.end_round(round.turn)
@@ -163,33 +157,6 @@ class Run(Job):
                 calls.discard()
                 turn.calls = [call for call in turn.calls if call not in surplus]
         return turn
-
-    async def _ask(self, listener: TurnListener, rounds: list[Round], is_last: bool) -> Turn:
-        scene, route, request = self._scene, self._order.route, self._order.request
-        if not self._reserved and (estimate := self._spending.estimate(rounds)):
-            await self._meter.reserve(estimate, route.targets)
-            self._answer.headers.update(self._meter.headers)
-        self._reserved = False
-        step = self._report.begin("round", "", len(rounds) + 1)
-        choice = "none" if is_last else scene.choice.later if rounds else scene.choice.first
-        turn, target = None, route.targets[0]  # a round that is cut off may be billed even before it is accepted
-        try:
-            while turn is None:
-                history = self._memory.history + rounds
-                tools, headers = scene.offer.definitions, step.trace_headers
-                prompt = Prompt(request.stream, request.fields, history, tools, request.client_tools, choice, headers)
-                try:
-                    turn = await route.ask(prompt, self._answer.envelope, listener)
-                except ApiError as error:
-                    if listener.shown or not (_may_be_too_long(error) and self._memory.shed()):
-                        step.status, target = "error", ""
-                        raise
-            step.status = turn.finish
-            return turn
-        finally:
-            step.end = self._report.elapsed()
-            if target := turn.target if turn else listener.target or target:
-                self._spending.settle(step, target, rounds, turn, listener.characters)
 
     async def _conclude(self, error: ApiError | None) -> ApiError | None:
         if error is None:
@@ -222,8 +189,3 @@ class Run(Job):
 
     async def _close(self, *, delivered: bool) -> None:
         await self._journal.close(delivered=delivered)
-
-
-def _may_be_too_long(error: ApiError) -> bool:
-    """Providers word an overfull context in many ways, but refuse it with few statuses."""
-    return error.status in (400, 413, 422) or "context" in error.message.lower() or "too large" in error.message

@@ -10,7 +10,7 @@ from gateway.config.gateway import Price
 NANOS = 10**9  # money is added up in whole billionths
 MEDIA_TOKENS = 1000
 
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 _MEDIA_FIELD = re.compile(rb'"(?:url|image_url|file_data|data)"\s*:\s*\Z')
 _MOST_TOKENS = 10**9
 
@@ -22,7 +22,7 @@ class Estimate(Struct, frozen=True):
 
 def estimate_tokens(data: bytes | memoryview) -> int:
     """For a JSON body. An inline image, sound or file counts as a flat amount, however long its base64 is."""
-    size, flat = len(data), MEDIA_TOKENS * _BYTES_PER_TOKEN
+    size, flat = len(data), MEDIA_TOKENS * BYTES_PER_TOKEN
     if size > flat:
         # Only a string longer than the flat amount matters, so it is enough to look at one byte in every so many.
         body, at = bytes(data), flat
@@ -31,7 +31,7 @@ def estimate_tokens(data: bytes | memoryview) -> int:
             if end - start > flat and _MEDIA_FIELD.search(body, max(0, start - 32), start):
                 size -= end - start - flat
             at = end + flat
-    return size // _BYTES_PER_TOKEN + 1
+    return size // BYTES_PER_TOKEN + 1
 
 
 def nanos(tokens: int, per_million: float) -> int:

@@ -52,7 +52,7 @@ class Answer(Body, ABC):
         """Show the words of a turn that did not arrive as a stream."""
 
     @abstractmethod
-    def show_progress(self, entry: Json) -> bool:
+    def show_progress(self, entry: Json) -> None:
         """Take an entry of `server_tool_calls`, new or changed."""
 
     def end_round(self, turn: Turn) -> None:
@@ -137,9 +137,8 @@ class StreamedAnswer(Answer):
         self._chunks.append(self.envelope.chunk(delta))
         return True
 
-    def show_progress(self, entry: Json) -> bool:
+    def show_progress(self, entry: Json) -> None:
         self._chunks.append(self.envelope.chunk({}, server_tool_calls=[entry]))
-        return True
 
     def end_round(self, turn: Turn) -> None:
         muted = self._muted_rounds > 0
@@ -176,9 +175,8 @@ class PlainAnswer(Answer):
         self._entries: dict[str, Json] = {}
         self._message_extra: Json = {}
 
-    def show_progress(self, entry: Json) -> bool:
+    def show_progress(self, entry: Json) -> None:
         self._entries[entry["id"]] = entry
-        return False
 
     def end_round(self, turn: Turn) -> None:
         super().end_round(turn)
