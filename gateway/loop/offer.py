@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import translate
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from gateway.catalog.catalog import Catalog
 from gateway.catalog.search import FIRST_OFFER, SEARCH_RESULTS, SEARCH_TOOL, ToolIndex
 from gateway.catalog.tool import Tool
 from gateway.policy.keys import Key
+from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import ToolDefinition
 from gateway.protocol.reading import BAD_JSON
 from gateway.protocol.request import ChatRequest, text_of
@@ -19,6 +20,8 @@ from gateway.protocol.turns import Outcome
 
 PROVIDER_TOOL_LIMIT = 128
 _RECENT_TEXT = 1000
+_MAX_PATTERNS = 1000  # characters in a request: compiling them holds up the whole worker
+_is_pattern = re.compile(r"[*?\[]").search
 
 
 class Grant:
@@ -56,15 +59,20 @@ class Grants:
     def _selection(
         self, version: int, granted: tuple[str, ...], wanted: tuple[str, ...], hidden: frozenset[str]
     ) -> Grant:
-        is_granted, is_wanted = _any_of(granted).match, _any_of(wanted).match
+        if sum(map(len, filter(_is_pattern, wanted))) > _MAX_PATTERNS:
+            message = f"The patterns that narrow the tools may have {_MAX_PATTERNS:,} characters in all."
+            raise ApiError(400, message, param="server_tools")
+        is_granted, is_wanted = _any_of(granted), _any_of(wanted)
         tools = self._catalog.tools.items()
         return self._shared(
             version, tuple(t for name, t in tools if is_granted(name) and is_wanted(name) and name not in hidden)
         )
 
 
-def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+def _any_of(entries: Sequence[str]) -> Callable[[str], bool]:
+    names = frozenset(entries)
+    patterns = re.compile("|".join(map(translate, filter(_is_pattern, entries))) or "(?!)")
+    return lambda name: name in names or patterns.match(name) is not None
 
 
 class _Query(msgspec.Struct):

@@ -65,6 +65,19 @@ def test_a_request_narrows_what_is_offered(serve, model, api):
         gateway.ask(APP, n=2, extra_body={"server_tools": ["*"]})
 
 
+def test_a_request_may_name_many_tools_but_give_few_patterns(serve, model, api):
+    gateway = serve(shop(api))
+    gateway.ask(extra_body={"server_tools": [*(f"tool_{number}" for number in range(998)), "refund", "get_?rder"]})
+    assert offered(model) == ["get_order", "refund"]
+    patterns = [f"tool_{number}_*" for number in range(200)]
+    for fields in (
+        {"extra_body": {"server_tools": patterns}},
+        {"extra_headers": {"x-toolway-tools": ",".join(patterns)}},
+    ):
+        with pytest.raises(openai.BadRequestError, match="1,000 characters"):
+            gateway.ask(**fields)
+
+
 def test_other_fields_go_upstream_untouched(serve, model, api):
     fields = {"temperature": 0.25, "seed": 2**63, "novel": {"a": [None]}, "user": "ann"}
     assert serve(shop(api)).http.post("/chat/completions", json=BODY | fields).is_success
