@@ -2,11 +2,12 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
+CLIENTS := tests/clients
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: demo serve test lint format generate pins
+.PHONY: demo serve test test-clients lint format generate pins
 
 demo: .venv/.runtime
 	@$(BIN)/toolway demo $(ARGS)
@@ -16,6 +17,9 @@ serve: .venv/.runtime
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-clients: $(CLIENTS)/node_modules/.installed $(CLIENTS)/.venv/.installed .venv/.dev
+	$(BIN)/pytest $(CLIENTS) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -48,3 +52,14 @@ pins:
 	@echo "Installing into .venv, with the test tools ..."
 	@$(INSTALL) --editable '.[dev,mcp,otel]'
 	@touch .venv/.runtime $@
+
+$(CLIENTS)/.venv/.installed: $(CLIENTS)/requirements.txt | .venv/.created
+	@echo "Installing into $(CLIENTS)/.venv ..."
+	@$(PYTHON) -m venv $(CLIENTS)/.venv
+	@$(CLIENTS)/.venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+$(CLIENTS)/node_modules/.installed: $(CLIENTS)/package.json
+	@node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' || { echo "This needs Node 22 or later."; exit 1; }
+	cd $(CLIENTS) && npm install --no-package-lock --ignore-scripts --no-audit --no-fund
+	@touch $@
