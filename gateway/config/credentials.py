@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from gateway.config.yaml import Step
 
 _CREDENTIAL = re.compile(
-    r"(authorization|auth|token|secrets?|passw(or)?d|pass|pwd|passphrase|credentials?|cookie|signature|(?<![a-z])(pat|sig)"
+    r"(authorization|auth|token|secrets?|passw(or)?d|pwd|passphrase|credentials?|cookie|signature|(?<![a-z])(pass|pat|sig)"
     r"|(api|app|access|auth|license|private|secret|subscription)[-_]?key)([-_]?(\d+|old|new|next))?$",
     re.IGNORECASE,
 )
@@ -45,7 +45,8 @@ def in_value(value: str, path: tuple[Step, ...]) -> list[str]:
     if _TEMPLATE.search(value) and _SENT.intersection(path):
         return []
     if _CREDENTIAL.search(field) and not _is_placeholder(value, path):
-        return _bare(value)
+        # Written out, a short word under such a name is more often a setting: `page_token: first`.
+        return _bare(value) if len(value) >= _LONG // 2 or re.search("secret|passw", field, re.IGNORECASE) else []
     return _RANDOM.findall(value) if field.lower().endswith("key") or field in ("basic", "command") else []
 
 

@@ -85,7 +85,8 @@ def _forms(secret: str) -> set[str]:
         return set()
     raw, in_json = _bytes(secret), json.dumps(secret)[1:-1]
     forms = {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), html.escape(secret)}
-    forms |= {in_json, in_json.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
+    for escaped in (in_json, in_json.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]):
+        forms |= {escaped, json.dumps(escaped, ensure_ascii=False)[1:-1]}  # also as JSON inside a JSON string
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         forms.add(encode(raw).decode())
         for shift in range(3):  # inside a longer text, less the characters that it shares with its neighbours

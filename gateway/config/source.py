@@ -33,10 +33,12 @@ class Source:
     _doubted: set[Place] = field(default_factory=set)  # those places, and all that hold one of them
 
     def problem(self, path: Place, message: str) -> Problem:
+        if path and isinstance(path[-1], int) and not isinstance(self.root.find(path[:-1]).value, list):
+            path = path[:-1]  # one value, written in place of a list
         # In {api_key:sk-1}, for want of a space, the secret is part of the key.
         name = ".".join(re.sub(r"^([\w-]*(?:key|secret|token|ion)[:=]).+", r"\1...", str(step)) for step in path)
         shown = self.file.relative_to(Path.cwd()) if self.file.is_relative_to(Path.cwd()) else self.file
-        return Problem(shown, self.root.line_of(path), name, message)
+        return Problem(shown, self.root.find(path).line, name, message)
 
     def report(self, path: Place, message: str) -> None:
         self.problems.append(self.problem(path, message))
@@ -98,8 +100,10 @@ class Source:
             return filled if isinstance(value, dict) else list(filled.values())
         if isinstance(value, str):
             return self._fill_text(value, path, section, variables)
-        if type(value) in (int, float) and section not in ("body", "parameters") and json.dumps(value) != node.text:
-            return node.text  # version 1.10 and account 007 stay as written; a field of numbers still reads them
+        if type(value) in (int, float) and section != "parameters":
+            variables.secrets.update(credentials.in_value(node.text, path))
+            if section != "body" and json.dumps(value) != node.text:
+                return node.text  # version 1.10 and account 007 stay as written; a field of numbers still reads them
         return value
 
     def _fill_text(self, text: str, path: Place, section: Step, variables: Variables) -> str:
@@ -123,7 +127,7 @@ class Source:
 
     def validate(self, model: type[_M], data: dict[str, Any]) -> _M | None:
         """The model of all that is valid in `data`: what is not is reported and left out."""
-        follow_on = False  # whether errors can only be due to what was left out
+        left_out: list[Place] = []
         while True:
             try:
                 return model.model_validate(data, context=self.file.parent)
@@ -131,14 +135,13 @@ class Source:
                 errors = invalid.errors(include_url=False)
             if self._try_stand_ins(data, errors):
                 continue
-            if not follow_on:
+            if not left_out:  # later errors are due only to what was left out
                 self._explain(errors, model)
-            follow_on = True
-            gaps = [error["loc"][:-1] if error["type"] == "missing" else error["loc"] for error in errors]
-            for gap in filter(None, gaps):
-                _replace(data, gap[:-1] if gap[-1] == "[key]" else gap, None)
-            if not all(gaps):
+            gaps = [_place(error)[:-1] if error["type"] == "missing" else _place(error) for error in errors]
+            if not all(gaps) or gaps == left_out:
                 return None
+            for gap in (left_out := gaps):
+                _replace(data, gap, None)
 
     def _try_stand_ins(self, data: dict[str, Any], errors: list[ErrorDetails]) -> bool:
         places = {self._unset_above(error["loc"]) for error in errors if error["type"] != "extra_forbidden"}
@@ -150,14 +153,19 @@ class Source:
     def _explain(self, errors: list[ErrorDetails], model: type[Model]) -> None:
         earlier = self.faults.copy()
         for error in errors:
-            path = tuple(step for step in error["loc"] if step != "[key]")
+            path = _place(error)
             if error["type"] == "extra_forbidden" or not (path in earlier or self._unset_above(path)):
                 self.report(path, explain(error, model))
 
 
+def _place(error: ErrorDetails) -> Place:
+    path = error["loc"]
+    return path[:-1] if path[-1:] == ("[key]",) and error["type"] == "value_error" else path
+
+
 def _replace(data: Any, path: Place, value: str | None) -> None:
     """Set what `path` leads to, or for None remove it. Where it leads into a list or a short form, that goes whole."""
-    while len(path) > 1 and isinstance(data.get(path[0]), dict):
+    while len(path) > 1 and isinstance(path[1], str) and isinstance(data.get(path[0]), dict):
         data, path = data[path[0]], path[1:]
     if value is None:
         data.pop(path[0], None)

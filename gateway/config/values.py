@@ -59,10 +59,6 @@ def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _rates(value: object) -> tuple[Rate, ...]:
-    return tuple(_rate(item) for item in _listed(value))
-
-
 def _whole(rates: tuple[Rate, ...]) -> tuple[Rate, ...]:
     if any(abs(rate.amount - round(rate.amount)) > 1e-6 for rate in rates):
         raise ValueError("must count whole numbers: write 1/2s, not 0.5/s")
@@ -138,7 +134,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not
 Duration = Annotated[float, BeforeValidator(_seconds), written_as("duration")]
 Timeout = Annotated[float, Field(gt=0), BeforeValidator(_seconds), written_as("duration")]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_size), written_as("size")]
-Rates = Annotated[tuple[Rate, ...], PlainValidator(_rates), written_as("rate", many=True)]
+Rates = Annotated[tuple[Annotated[Rate, PlainValidator(_rate)], ...], OneOrMore, written_as("rate", many=True)]
 WholeRates = Annotated[Rates, AfterValidator(_whole)]
 Url = Annotated[str, AfterValidator(_url), written_as("URL")]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]

@@ -28,7 +28,7 @@ _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]{1,400})|(?P<based>0o[0-7]{1,400}|0x[0-9a-fA-F]{1,400})"
     r"|[-+]?(?:\.[0-9]+|[0-9]{1,300}(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]{1,2})?"
 )
-_STANDARD_TAG = "tag:yaml.org,2002:"
+_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 
 
 class YamlError(ValueError):
@@ -47,14 +47,14 @@ class Node:
     size: int = 1  # with aliases expanded
     height: int = 0
 
-    def line_of(self, path: Sequence[Step]) -> int:
-        """The line of what `path` leads to, or of as much of the path as exists."""
+    def find(self, path: Sequence[Step]) -> "Node":
+        """What `path` leads to, or as much of the path as exists."""
         node = self
         for step in path:
             if not node.children or step not in node.children:
                 break
             node = node.children[step]
-        return node.line
+        return node
 
 
 @dataclass(slots=True)
@@ -89,7 +89,7 @@ class Document:
     def _take(self, event: Any) -> None:
         kind, line = type(event), event.start_mark.line + 1
         tag = getattr(event, "tag", None)
-        if tag and not tag.startswith(_STANDARD_TAG):
+        if tag and tag not in _TAGS:
             raise YamlError(line, "tags are not supported; put a value that starts with ! in quotes")
         if kind is yaml.ScalarEvent:
             plain = not tag.endswith(":str") if tag else event.implicit[0]

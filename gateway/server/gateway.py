@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from gateway.config.settings import ConfigError, Settings
+from gateway.config.settings import ConfigError, Problem, Settings
 from gateway.policy.approvals import Approvals
 from gateway.policy.usage import Usage
 from gateway.server.console.history import History
@@ -80,8 +80,7 @@ class Gateway:
             log.event("reload_refused", level="error", problems=[str(problem) for problem in error.problems])
             return error.changed
         settings = reading.settings
-        if _store_address(settings) != _store_address(self.snapshot.settings):
-            problem = settings.problem(None, ("store",), "another store takes a restart")
+        if problem := _needs_restart(settings, self.snapshot.settings):
             log.event("reload_refused", level="error", problems=[str(problem)])
             return settings.changed
         await reading.catalog.start()
@@ -90,6 +89,14 @@ class Gateway:
         log.use_redactor(settings.redactor)
         log.event("reloaded", tools=len(reading.catalog.tools))
         return settings.changed
+
+
+def _needs_restart(new: Settings, old: Settings) -> Problem | None:
+    if _store_address(new) != _store_address(old):
+        return new.problem(None, ("store",), "another store takes a restart")
+    if old.config.keys and not new.config.keys:  # as in a file that is half written
+        return new.problem(None, ("keys",), "with no keys, none is asked for; that takes a restart")
+    return None
 
 
 def _store_address(settings: Settings) -> tuple[str, str] | None:

@@ -82,7 +82,7 @@ class OAuth2(httpx.Auth):
             grant = msgspec.json.decode(body, type=_Grant, strict=False)
         except BAD_JSON:
             grant = _Grant()
-        if status != 200 or not grant.access_token:
+        if status != 200 or not grant.access_token or not grant.access_token.isprintable():
             cause = self._redactor(grant.error)[:100] if isinstance(grant.error, str) else "with no access_token"
             return NotSent(f"the token endpoint answered {status} {cause}")
         lifetime = grant.expires_in or math.inf

@@ -3,6 +3,7 @@
 Nothing is ever sent twice, and a failure says whether the request may have arrived.
 """
 
+import io
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gateway.transport.network import Network
 
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 _MAX_HEADER = 1 << 16
+_LARGE_BODY = 1 << 20  # written in pieces, so that other requests get their turn
 
 
 class NotSent(httpx.TransportError):
@@ -135,7 +137,7 @@ class Transport(httpx.AsyncBaseTransport):
                 request.method,
                 yarl.URL(origin.prefix + request.extensions["target"], encoded=True),
                 headers=request.headers.multi_items(),
-                data=content or None,
+                data=io.BytesIO(content) if len(content) > _LARGE_BODY else content or None,
                 skip_auto_headers=None if content or request.method == "GET" else ("Content-Type",),
                 allow_redirects=False,
                 ssl=origin.tls,

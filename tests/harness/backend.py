@@ -89,10 +89,16 @@ class Backend:
             return web.Response(status=reply.status, body=reply.body, headers=reply.headers)
         return reply if isinstance(reply, web.StreamResponse) else web.json_response(reply)
 
+    async def _stop(self):
+        for connection in self._runner.server.connections:
+            if connection.transport and connection.transport.get_extra_info("sslcontext"):
+                connection.transport.abort()  # closing TLS politely would outlast the loop
+        await self._runner.cleanup()
+
     def close(self):
         if self._loop.is_closed():
             return
-        self._run(self._runner.cleanup())
+        self._run(self._stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

@@ -1,0 +1,112 @@
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+
+import httpx
+import pytest
+from aiohttp import web
+
+from tests.harness.backend import eventually
+from tests.harness.gateway import free_port
+from tests.harness.model import call, calls
+
+
+class Demo:
+    def __init__(self, folder, stdin, options):
+        self._output = folder / "output"
+        self.port = free_port()
+        with self._output.open("wb") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "gateway", "demo", "--port", str(self.port), *options],
+                stdin=stdin,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                env=os.environ | {"UPSTREAM_API_KEY": "sk-0123456789"},
+                start_new_session=True,
+            )
+
+    def shows(self, text):
+        eventually(lambda: text in self._output.read_text() or self.process.poll() is not None, timeout=90)
+        output = self._output.read_text()
+        assert text in output
+        return output
+
+    def ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def has_stopped_cleanly(self):
+        assert self.process.wait(30) == 0
+        assert "Traceback" not in self.shows("Stopped.")
+        with pytest.raises(httpx.ConnectError):
+            httpx.get(f"http://127.0.0.1:{self.port}/healthz", trust_env=False)
+
+
+@pytest.fixture
+def demo(tmp_path):
+    started = []
+
+    def start(*options, stdin=subprocess.DEVNULL):
+        started.append(Demo(tmp_path, stdin, options))
+        return started[0]
+
+    yield start
+    started[0].process.terminate()
+    started[0].process.wait(30)
+
+
+@pytest.fixture
+def terminal():
+    keyboard, line = pty.openpty()
+    yield keyboard, line
+    os.close(keyboard)
+    os.close(line)
+
+
+def test_the_refund_is_made_once_approved_and_the_printed_examples_work(demo, terminal):
+    running = demo(stdin=terminal[1])
+    output = running.shows("Send it?")
+    assert "a scripted stand-in" in output
+    order = re.search(r"POST (\S+)/refunds", output)[1]
+    assert httpx.get(order, trust_env=False).json()["status"] == "delivered"
+    os.write(terminal[0], b"y\n")
+    output = running.shows("Ctrl-C")
+    assert "I refunded 34.00 EUR for order A-1041" in output
+
+    url, body = re.search(r"curl (\S+) .*\n +-d '(.*)'", output).groups()
+    reply = httpx.post(url, content=body, headers={"content-type": "application/json"}, trust_env=False)
+    assert "A-1041 (Glass teapot): refunded" in reply.json()["choices"][0]["message"]["content"]
+    script = re.search(r"from openai.*?content\)", output, re.DOTALL)[0].replace("\n  ", "\n")
+    assert "packing" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert httpx.get(re.search(r"\S+/console", output)[0], trust_env=False, follow_redirects=True).is_success
+    running.ctrl_c()
+    running.has_stopped_cleanly()
+
+
+def test_ctrl_c_at_the_question_stops_it(demo, terminal):
+    running = demo(stdin=terminal[1])
+    running.shows("Send it?")
+    running.ctrl_c()
+    running.has_stopped_cleanly()
+
+
+def test_with_an_upstream_and_no_terminal_the_refund_is_denied(demo, model):
+    model.script(calls(call("refund_order", order_id="A-1041")), "Sorry\x1b[2J.")
+    running = demo("--upstream", model.base_url, "--model", "real")
+    output = running.shows("Ctrl-C")
+    assert "Sorry [2J." in output
+    assert "stand-in" not in output
+    assert "denied" in model.results()[0]
+    assert (model.requests[0]["model"], model.seen[0].headers["authorization"]) == ("real", "Bearer sk-0123456789")
+    running.process.terminate()
+    running.has_stopped_cleanly()
+
+
+def test_an_upstreams_refusal_is_shown(demo, model):
+    model.script(web.json_response({"error": {"message": "No such model."}}, status=404))
+    running = demo("--upstream", model.base_url, "--model", "absent")
+    running.shows("No such model.")
+    assert running.process.wait(30) == 1
