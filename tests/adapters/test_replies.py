@@ -215,6 +215,13 @@ def test_responses_with_no_output_index_as_llama_cpp_streams_them(items_end):
     assert (turn.text, turn.calls) == ("Hm.", [Call("fc_1", "f", '{"n":1}'), Call("fc_2", "f", '{"n":2}')])
 
 
+def test_a_server_that_never_says_incomplete_is_judged_by_its_token_count(scripted):
+    whole = scripted["responses"].whole(Say("Five tokens"), REQUEST)
+    assert read_whole("responses", whole, max_tokens=5).finish == "stop"
+    del whole["incomplete_details"]
+    assert [read_whole("responses", whole, max_tokens=limit).finish for limit in (5, 6)] == ["length", "stop"]
+
+
 def test_overlapping_blocks_with_no_input_as_llama_cpp_streams_them():
     stream = [
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},

@@ -324,6 +324,11 @@ def test_a_server_that_ignores_tool_choice_is_offered_fewer_tools(api):
 
 
 @both
+def test_a_server_that_ignores_the_response_format_is_not_asked(api):
+    assert "api: chat" in refusal(api, profile="llama.cpp", response_format=VALID["response_format"]).message
+
+
+@both
 def test_a_server_tool_is_encoded_once_and_marking_it_leaves_no_trace(api):
     tool = ToolDefinition("lookup", "Finds one.", SCHEMA)
     first = sent(api, server_tools=[tool])

@@ -32,8 +32,8 @@ def stored(turn):
     return msgspec.json.decode(msgspec.json.encode(turn), type=Turn)
 
 
-def read_whole(api, body):
-    return stored(adapter(api).turn(json.dumps(body).encode(), prompt(), Envelope("m")))
+def read_whole(api, body, **fields):
+    return stored(adapter(api).turn(json.dumps(body).encode(), prompt(**fields), Envelope("m")))
 
 
 def read_stream(api, reads):

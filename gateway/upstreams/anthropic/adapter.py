@@ -15,7 +15,7 @@ from gateway.upstreams.translation.adapter import TranslatingAdapter
 from gateway.upstreams.translation.conversation import Entry
 from gateway.upstreams.translation.offer import Offer
 from gateway.upstreams.translation.options import Options, unsupported
-from gateway.upstreams.translation.shapes import Declaration, present
+from gateway.upstreams.translation.shapes import Declaration, ResponseFormat, present
 
 _MAX_TOKENS = 32_000  # the API demands a limit; thinking counts toward it
 _ROOM_AFTER_THINKING = 8_000
@@ -50,7 +50,7 @@ class AnthropicAdapter(TranslatingAdapter):
         stop = options.take("stop", str | list[str])
         tier = options.take("service_tier", str)
         body = present(
-            **_output(options, messages),
+            **_output(options, options.response_format(self.profile), messages),
             system=system or None,
             messages=messages,
             tools=[Raw(tool) for tool in tools] or None,
@@ -69,12 +69,11 @@ class AnthropicAdapter(TranslatingAdapter):
         return present(name=tool.name, description=tool.description, input_schema=schema, strict=tool.strict or None)
 
 
-def _output(options: Options, messages: list[Json]) -> Json:
+def _output(options: Options, format: ResponseFormat | None, messages: list[Json]) -> Json:
     """Thinking, effort, format and length."""
     thinking, effort = options.take("thinking", Json), options.take("reasoning_effort", str)
     if effort and not thinking:
         thinking = {"type": "disabled" if effort == "none" else "adaptive"}
-    format = options.response_format()
     if format and not (format.type == "json_schema" and format.json_schema):
         raise unsupported("response_format", API, "a 'response_format' with no schema", "Use the type 'json_schema'")
     options.merge(

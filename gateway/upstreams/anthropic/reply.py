@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.protocol.events import Envelope
+from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json
 from gateway.upstreams.calls import arguments_text
 from gateway.upstreams.failures import bad_reply, reported_error
@@ -98,8 +99,8 @@ _message = msgspec.json.Decoder(_Message).decode
 class AnthropicReader(BlockReader):
     api = "anthropic"
 
-    def __init__(self, envelope: Envelope) -> None:
-        super().__init__(envelope)
+    def __init__(self, prompt: Prompt, envelope: Envelope) -> None:
+        super().__init__(prompt, envelope)
         self._blocks: dict[int, _Block] = {}  # by index, since some servers keep several open at once
         self._tokens = _Usage()
 

@@ -10,7 +10,7 @@ from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Call, Json
 from gateway.upstreams.adapter import Adapter
 from gateway.upstreams.history import replayed_arguments
-from gateway.upstreams.responses.reply import ResponsesReader
+from gateway.upstreams.responses.reply import API, ResponsesReader
 from gateway.upstreams.translation.adapter import TranslatingAdapter
 from gateway.upstreams.translation.conversation import Answer, Entry, Result, Said
 from gateway.upstreams.translation.offer import Offer
@@ -22,17 +22,18 @@ class ResponsesAdapter(TranslatingAdapter):
     path = "/responses"
     reader_type = ResponsesReader
     tool_choices = ("none", "function", "allowed_tools")
-    stale_reasoning = re.compile(r"encrypted[ _]content|of type 'reasoning'", re.IGNORECASE)
+    stale_reasoning = re.compile(r"encrypted[ _]content|of type 'reasoning'|item with id 'rs_", re.IGNORECASE)
     _include: tuple[str, ...] = ("reasoning.encrypted_content",)
 
     def body(self, prompt: Prompt, entries: list[Entry], offer: Offer) -> Json:
-        options = Options(prompt.fields, "the Responses API")
+        options = Options(prompt.fields, API)
         options.refuse("stop", [], "")
         options.refuse("background", False)
         for name in ("input", "previous_response_id", "conversation"):
             options.refuse(name)
         options.merge("reasoning", effort=options.take("reasoning_effort", str))
-        options.merge("text", format=_format(options.response_format()), verbosity=options.take("verbosity", str))
+        format = _format(options.response_format(self.profile))
+        options.merge("text", format=format, verbosity=options.take("verbosity", str))
         include = dict.fromkeys([*(options.take("include", list[str]) or ()), *self._include])
         offered: list[Raw | Json] = [Raw(tool) for tool in offer.tools]
         if (search := options.take("web_search_options", Json)) is not None:

@@ -4,14 +4,17 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct, UnsetType
 
 from gateway.protocol.events import Envelope
+from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json
 from gateway.upstreams.calls import arguments_text
 from gateway.upstreams.failures import bad_reply, reported_error
+from gateway.upstreams.translation.options import Options
 from gateway.upstreams.translation.reply import BlockReader
 
+API = "the Responses API"
 _NULL = Raw(b"null")
 _REFUSED = re.compile("image|policy")
 _CALLS = ("function_call", "custom_tool_call")
@@ -44,7 +47,7 @@ class _Response(Struct):
     created_at: float | None = None
     status: str | None = None
     error: Any = None
-    incomplete_details: Json | None = None
+    incomplete_details: Json | UnsetType | None = UNSET
     usage: _Usage | None = None
     output: Raw = _NULL  # a stream has usually brought it all before
 
@@ -97,8 +100,8 @@ _Key = int | str | None
 class ResponsesReader(BlockReader):
     api = "responses"
 
-    def __init__(self, envelope: Envelope) -> None:
-        super().__init__(envelope)
+    def __init__(self, prompt: Prompt, envelope: Envelope) -> None:
+        super().__init__(prompt, envelope)
         self._positions: dict[_Key, int] = {}  # of calls
         self._starts: dict[_Key, int] = {}  # where in `text` each message begins
         self._heard: set[_Key] = set()  # the items whose reasoning or refusal has been passed on
@@ -210,9 +213,18 @@ class ResponsesReader(BlockReader):
                 written=read.cache_write_tokens or 0,
                 reasoning=made.reasoning_tokens or 0,
             )
-        filtered = (response.incomplete_details or {}).get("reason") == "content_filter"
-        self.finish("content_filter" if filtered else "length" if "incomplete" in (status, response.status) else "stop")
+        self.finish(self._reason(response, status))
         self.ended = True
+
+    def _reason(self, response: _Response, status: str) -> str:
+        if "incomplete" in (status, response.status):
+            filtered = response.incomplete_details and response.incomplete_details.get("reason") == "content_filter"
+            return "content_filter" if filtered else "length"
+        if response.incomplete_details is UNSET and response.usage:  # llama.cpp calls every reply complete
+            limit = Options(self.prompt.fields, API).max_tokens()
+            if limit and response.usage.output_tokens >= limit:
+                return "length"
+        return "stop"
 
     def replay(self) -> list[Json]:
         if all(item.type in ("message", *_CALLS) and not item.phase for item, _, _ in self._done):

@@ -43,10 +43,10 @@ class TranslatingAdapter(Adapter):
             raise ApiError(400, "The request is nested too deeply.", code="invalid_json") from None
 
     def reader(self, prompt: Prompt, envelope: Envelope) -> BlockReader:
-        return self.reader_type(envelope)
+        return self.reader_type(prompt, envelope)
 
     def turn(self, body: bytes, prompt: Prompt, envelope: Envelope) -> Turn:
-        reader = self.reader_type(envelope)
+        reader = self.reader(prompt, envelope)
         reader.read_whole(body)
         return reader.turn()
 

@@ -7,6 +7,7 @@ from msgspec import Raw
 from gateway.protocol.errors import ApiError
 from gateway.protocol.reading import read_json
 from gateway.protocol.turns import Json
+from gateway.upstreams.profiles import PROFILES, Profile
 from gateway.upstreams.translation.shapes import ResponseFormat, invalid
 
 _NULL = Raw(b"null")
@@ -57,11 +58,15 @@ class Options:
         limit: int | None = older if newer is None else newer
         return limit
 
-    def response_format(self) -> ResponseFormat | None:
+    def response_format(self, profile: Profile) -> ResponseFormat | None:
         format: ResponseFormat | None = self.take("response_format", ResponseFormat)
         if format and format.type == "json_schema" and not (format.json_schema and format.json_schema.schema):
             raise invalid("response_format", "it has no 'json_schema.schema'")
-        return None if format is None or format.type == "text" else format
+        if format is None or format.type == "text":
+            return None
+        if profile is PROFILES["llama.cpp"]:  # it would ignore the format, and answer in prose
+            raise unsupported("response_format", f"{self._api} on llama.cpp", "'response_format'", "Use `api: chat`")
+        return format
 
 
 def unsupported(param: str, api: str, what: str, instead: str = "Leave it out") -> ApiError:

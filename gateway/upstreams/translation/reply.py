@@ -4,15 +4,18 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from gateway.protocol.events import Delta, Envelope, Event
+from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json, Turn
 from gateway.upstreams.adapter import StreamReader
 from gateway.upstreams.calls import Calls, finish_of
+from gateway.upstreams.usage import sound_usage
 
 
 class BlockReader(StreamReader):
     api: ClassVar[str]  # the key of its blocks in `Turn.echo`
 
-    def __init__(self, envelope: Envelope) -> None:
+    def __init__(self, prompt: Prompt, envelope: Envelope) -> None:
+        self.prompt = prompt
         self.envelope = envelope
         self.events: list[Event] = []
         self.calls = Calls()
@@ -83,7 +86,7 @@ class BlockReader(StreamReader):
             text="".join(self.text) or None,
             calls=calls,
             finish=finish_of(self.reason, calls),
-            usage=self.usage,
+            usage=sound_usage(self.usage),
             echo={self.api: blocks} if blocks else {},
             message_extra=extra,
         )
