@@ -15,8 +15,9 @@ _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Bot|Api-?Key|Key|OAuth|SSWS) +", r
 _TEMPLATE = re.compile(r"(?<!\\)\{[+\w][\w.|-]*\}")
 _URL = re.compile(r"[a-z][a-z0-9+]*://(?:(?P<user>[^/:@]*)(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.DOTALL)
 _RANDOM = re.compile(r"(?=[\w%-]*\d)(?=[\w%-]*[A-Z]|[0-9a-f-]{32})[\w%-]{24,}")
-_SENT = {"headers", "query", "body", "form", "env", "command"}
+_SENT = {"request", "headers", "query", "body", "form", "env", "command"}
 _WORDS = {"true", "false", "none", "null", "basic", "bearer", "token"}
+_SHORT = 8
 _LONG = 16
 
 
@@ -29,10 +30,11 @@ def in_variable(value: str, variable: str, path: tuple[Step, ...]) -> list[str]:
         return []
     if _CREDENTIAL.search(variable) or (_CREDENTIAL.search(field) and not _PUBLIC.search(variable)):
         return _bare(value)
+    if variable.lower().endswith("key") and len(value) >= _SHORT:  # a shorter one names something: a project's key
+        return [value]
     if _PUBLIC.search(variable) or _PUBLIC.search(field) or not _SENT.intersection(path):
         return []
-    keyed = variable.lower().endswith("key") or field.lower().endswith("key") or not variable
-    return [value] if len(value) >= (_LONG // 2 if keyed else _LONG) else []
+    return [value] if len(value) >= (_SHORT if field.lower().endswith("key") or not variable else _LONG) else []
 
 
 def in_value(value: str, path: tuple[Step, ...]) -> list[str]:
@@ -40,13 +42,15 @@ def in_value(value: str, path: tuple[Step, ...]) -> list[str]:
     field = _name(path)
     if field.endswith(("url", "store")) and (url := _URL.fullmatch(value)):
         return _in_url(url)
+    if field == "request":
+        return _in_query(value)
     if path[-2:] == ("basic", 1):
         return [value]
     if _TEMPLATE.search(value) and _SENT.intersection(path):
         return []
     if _CREDENTIAL.search(field) and not _is_placeholder(value, path):
         # Written out, a short word under such a name is more often a setting: `page_token: first`.
-        return _bare(value) if len(value) >= _LONG // 2 or re.search("secret|passw", field, re.IGNORECASE) else []
+        return _bare(value) if len(value) >= _SHORT or re.search("secret|passw|api.?key", field, re.IGNORECASE) else []
     return _RANDOM.findall(value) if field.lower().endswith("key") or field in ("basic", "command") else []
 
 
@@ -58,7 +62,7 @@ def _name(path: tuple[Step, ...]) -> str:
 
 def _is_placeholder(value: str, path: tuple[Step, ...]) -> bool:
     """A local model server wants a key, but any word will do: "ollama", "EMPTY"."""
-    return value.lower() in _WORDS or (path[0] == "upstreams" and value.isalpha() and len(value) < _LONG // 2)
+    return value.lower() in _WORDS or (path[0] == "upstreams" and value.isalpha() and len(value) < _SHORT)
 
 
 def _bare(value: str) -> list[str]:
@@ -70,6 +74,10 @@ def _bare(value: str) -> list[str]:
 
 def _in_url(url: re.Match[str]) -> list[str]:
     password = url["password"] or url["user"] or ""
-    query = re.findall(r"[?&]([^=&]+)=([^&]+)", url["rest"])
-    named = [password, *(value for name, value in query if _CREDENTIAL.search(name))]
-    return [*named, *map(unquote, named), *_RANDOM.findall(url["rest"])]
+    return [password, unquote(password), *_in_query(url["rest"]), *_RANDOM.findall(url["rest"])]
+
+
+def _in_query(text: str) -> list[str]:
+    pairs = re.findall(r"[?&]([^=&]+)=([^&{]+)(?=&|$)", text)
+    named = [value for name, value in pairs if _CREDENTIAL.search(name) or (name == "key" and len(value) >= _LONG)]
+    return [*named, *map(unquote, named)]

@@ -36,7 +36,8 @@ class _Loader:
     def load(self) -> Settings:
         config = self._gateway()
         services = [service for path in dict.fromkeys(self._tool_files(config)) if (service := self._service(path))]
-        redactor = Redactor(self._variables.secrets)
+        auths = [connection.auth for connection in (*config.upstreams.values(), *services) if connection.auth]
+        redactor = Redactor([*self._variables.secrets, *(":".join(auth.basic) for auth in auths if auth.basic)])
         if self._main.problems:
             config = GatewayConfig.model_validate(_STAND_IN)
         settings = Settings(config, services, redactor, self._sources, self._files)

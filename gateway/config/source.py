@@ -18,7 +18,7 @@ from gateway.config.yaml import Document, Node, Step, YamlError
 Place = tuple[Step, ...]
 _M = TypeVar("_M", bound=Model)
 
-_TEMPLATES = ("request", "headers", "query", "body", "form")
+_TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")
 # Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.
 _STAND_INS = ("https://unset.invalid", "1s", "1/s", "1", "1KB", "redis://unset.invalid", "0" * 64, None)
 
@@ -109,7 +109,8 @@ class Source:
     def _fill_text(self, text: str, path: Place, section: Step, variables: Variables) -> str:
         if "${" in text:
             try:
-                text = variables.fill(text, self.file.parent, path, template=section in _TEMPLATES)
+                template = section in _TEMPLATES or path == ("mcp", "url")
+                text = variables.fill(text, self.file.parent, path, template=template)
             except Unfilled as unfilled:
                 self._unset[path] = list(_STAND_INS)
                 self._doubt(path)

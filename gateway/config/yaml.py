@@ -187,6 +187,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes) -> YamlError:
     text = b"".join(content.splitlines()[line - 1 : line])
     if text.lstrip(b" ").startswith(b"\t"):
         message += "; indent with spaces, not tabs"
+    elif "\xa0".encode() in b"".join(content.splitlines()[max(line - 2, 0) : line]):
+        message += "; replace the no-break spaces on this line or the one before with plain ones"
+    elif text.startswith(b"```"):
+        message += "; remove the Markdown fence"
     elif b"{" in text or text.count(b": ") > 1:
         message += '; put a value that holds braces or ": " in quotes'
     return YamlError(line, message)

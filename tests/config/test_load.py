@@ -101,6 +101,13 @@ def test_a_filled_in_value_is_never_a_template_or_a_variable(project, monkeypatc
     assert "".join(Template(tool.body["a"][0], {"id"}).parts) == tool.description == value
 
 
+def test_nor_is_it_one_in_an_address(project, monkeypatch):
+    monkeypatch.setenv("URL", "http://127.0.0.1:1/{caller.user}")
+    project.write("tools/a.yaml", "service: a\nbase_url: ${URL}\ntools: {}")
+    http, mcp = project.write("tools/b.yaml", "service: b\nmcp: {url: '${URL}'}\ntools: {}").load().services
+    assert Template(http.base_url, ()).placeholders == Template(mcp.mcp.url, ()).placeholders == []
+
+
 @pytest.mark.parametrize("text", ["${A}", "$${A}", "$$", "${", "${file:x}"])
 def test_escaped_text_comes_back_as_it_was(project, text):
     project.service(f"tools: {{t: {{request: GET /, description: '{escape(text)}'}}}}")

@@ -65,6 +65,7 @@ def test_a_config_gives_up_its_secrets_and_nothing_else(project, monkeypatch):
         "HOOK_URL": "https://shown.example/services/hiddenX5aaaaaaaaaaaaaaaaaaaa",
         "SHOP_URL": "https://shown.example/api/v1",
         "CLOUD_REGION": "shown-northamerica-northeast1",
+        "MAPS_KEY": "hidden-15",
         "TENANT": "shown-acme",
         "PROJECT_KEY": "SHOWN",
         "USE_AUTH": "true",
@@ -91,12 +92,13 @@ def test_a_config_gives_up_its_secrets_and_nothing_else(project, monkeypatch):
         query: {api_key: hidden-14, t: "${TENANT}", p: "${PROJECT_KEY}", page_token: first, sort_key: shown_column}
         tools:
           t:
-            request: POST /
+            request: POST /${MAPS_KEY}?sig=hidden-16&token={shown_token}
             body: {a: ["${SHOP_PASS}", "${HOOK_URL}", "${file:in/file}"], token: "{shown_token}"}
             parameters: {properties: {token: {description: shown-text}}}
     """)
     redact = project.load().redactor
-    hidden = [f"hidden-{number}" for number in (1, 2, 6, 7, 8, 10, 11, 12, 13, 14)]
+    hidden = [f"hidden-{number}" for number in (1, 2, 6, 7, 8, 10, 11, 12, 13, 14, 15, 16)]
+    hidden += [base64.b64encode(b"shown-user:hidden-7").decode()]
     hidden += [variables["OPAQUE"], "hid-4", "hiddenX5aaaaaaaaaaaaaaaaaaaa", "hidden/9", "0012345678", "8765432100"]
     assert [secret for secret in hidden if redact(secret) != "***"] == []
     shown = [value for value in variables.values() if "hid" not in value]

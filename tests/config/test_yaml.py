@@ -60,6 +60,8 @@ def doubling(first):
         ("a:\n\tb: 1", "line 2: .*not tabs"),
         ("a: {b: ${C}}", "in quotes"),
         ("a: Use when: asked", "in quotes"),
+        ("a: 1\nb:\xa0c\nd: e", "no-break spaces"),
+        ("```yaml\na: 1\n```", "Markdown fence"),
         ("a: {{b}}", "a key must be text"),
         ("<<: 1", "takes a mapping"),
     ],
