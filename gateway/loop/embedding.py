@@ -1,8 +1,8 @@
 """An embeddings request: one round, passed through."""
 
+from gateway.loop.asking import charge
 from gateway.loop.job import Job
 from gateway.loop.scene import Outlet
-from gateway.loop.asking import charge
 from gateway.policy.keys import Caller
 from gateway.policy.limits import Estimate, Meter, estimate_tokens
 from gateway.protocol.answer import Body

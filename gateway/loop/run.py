@@ -3,6 +3,7 @@
 A resumed or replayed run goes through the same loop, taking from the journal the rounds that it already has.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway.calls.path import CallPath
@@ -16,6 +17,7 @@ from gateway.loop.scene import Outlet, Scene
 from gateway.policy.conversation import TOKEN_LENGTH
 from gateway.policy.journal import Journal, Superseded
 from gateway.policy.keys import Caller
+from gateway.policy.limits.replies import STORE_AWAY
 from gateway.policy.memory import Memory
 from gateway.policy.policies import Policies
 from gateway.protocol.answer import Answer
@@ -84,17 +86,24 @@ class Run(Job):
         await self._asker.admit(may_be_replay=bool(order.idempotency_key))
         await self._memory.recall(look_up=order.remembers, needs_store=self._policies.needs_store)
         try:
-            await self._open_journal()
-            await self._play()
+            await self._lead()
         except Superseded:
             await self._follow()
 
-    async def _open_journal(self) -> None:
+    async def _lead(self) -> None:
         try:
             await self._journal.open()
         except StoreError:  # going on is safe, since the first write asks again
             if self._order.idempotency_key and self._policies.needs_store:
                 raise
+        try:
+            await self._play()
+        except ApiError as error:
+            # An unmarked retry that fails before its first write must not hide the write of the run that it repeats.
+            if self._order.grant.needs_journal and error.code != STORE_AWAY:
+                with suppress(StoreError):
+                    await self._journal.look_back()
+            raise
 
     async def _follow(self) -> None:
         headers = self._answer.headers

@@ -82,7 +82,12 @@ class Journal:
         """Before the first round of a request that says it may be a retry. Raises Superseded if it is one."""
         if self._idempotency_key:
             await self.claim()
-        elif self._sdk_retry and (slot := await self._start().earlier_run()):
+        elif self._sdk_retry:
+            await self.look_back()
+
+    async def look_back(self) -> None:
+        """Raises Superseded if a request with no journal of its own is the retry of one that has."""
+        if not self._slot and not self._idempotency_key and (slot := await self._start().earlier_run()):
             self._yield_to(slot)
 
     async def claim(self) -> None:

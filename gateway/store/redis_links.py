@@ -137,7 +137,7 @@ class ClusterLink(Link):
         await self._client.aclose()
 
 
-async def _description(client: Redis | RedisCluster, **node: ClusterNode) -> dict[str, Any]:
+async def _description(client: Any, **node: ClusterNode) -> dict[str, Any]:
     """A server's INFO, and its `appendfsync` unless it refuses CONFIG, as managed ones do."""
     described: dict[str, Any] = await client.info(**node)
     with suppress(RedisError):

@@ -191,6 +191,10 @@ def test_an_error_after_a_write_is_not_retried_and_can_be_resumed(serve, model, 
         gateway.ask(extra_headers=headers, stream=True)
     assert raised.value.body["code"] == 424
 
+    model.script(REFUSAL)
+    with pytest.raises(openai.APIStatusError, match="424"):
+        gateway.ask(extra_headers=headers)
+
     model.script(rewording)
     assert (answer(gateway, extra_headers=headers)["statuses"], len(api.seen)) == (["ok"], 1)
 

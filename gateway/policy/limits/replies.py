@@ -7,6 +7,7 @@ from gateway.policy.limits.rules import Rule
 from gateway.protocol.errors import ApiError
 from gateway.store.base import Claim, Level
 
+STORE_AWAY = "store_unavailable"
 _SLOT_RETRY_MS = 1000  # nobody knows when a slot will come free
 _HEADERS = {
     kind: [f"x-ratelimit-{part}-{kind}" for part in ("limit", "remaining", "reset")] for kind in ("requests", "tokens")
@@ -45,8 +46,8 @@ def unpriced(rule: Rule, target: str) -> OverLimit:
 
 
 def store_away() -> ApiError:
-    message = "The gateway's store is unavailable, so limits cannot be checked. Try again shortly."
-    return ApiError(503, message, code="store_unavailable", headers={"retry-after": "1"})
+    message = "The gateway's store is unavailable. Try again shortly."
+    return ApiError(503, message, code=STORE_AWAY, headers={"retry-after": "1"})
 
 
 def limit_headers(rules: Sequence[Rule], levels: Sequence[Level]) -> dict[str, str]:
