@@ -56,4 +56,4 @@ def _work(config_path: Path, public: bool, listener: socket.socket) -> None:
 
 def _run(app: App, listener: socket.socket) -> None:
     gc.freeze()  # what has been loaded is there for good, and need not be walked by every collection
-    Worker(app).run([listener])
+    Worker(app, listener).run()

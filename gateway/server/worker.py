@@ -46,6 +46,7 @@ class Worker(uvicorn.Server):
         super().__init__(config)
         self._gateway = app.gateway
         self._listener = listener
+        listener.setblocking(False)  # or each `dup` would make it blocking, for the other workers too
         files = _raise_open_file_limit(self._gateway.snapshot.settings.config.max_runs)
         self.server_state = Connections(max_waiting=min(_MAX_WAITING, files // 2))
         self._told_at = math.inf
@@ -94,7 +95,6 @@ class Worker(uvicorn.Server):
         for server in self.servers:
             server.close()
         with suppress(OSError), self._listener:
-            self._listener.setblocking(False)
             while True:
                 queued.append(self._listener.accept()[0])
         for line in queued:

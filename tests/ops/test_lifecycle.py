@@ -13,7 +13,9 @@ from pathlib import Path
 import httpx
 import openai
 import pytest
+import uvicorn
 
+from gateway.server.worker import Worker
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.gateway import QUESTION, fold, service, tool
 from tests.harness.model import Say, call, calls, event
@@ -205,3 +207,19 @@ def test_a_port_in_use_is_said_plainly(serve):
     assert "already in use" in second.stderr
     assert "Traceback" not in second.stderr
     assert httpx.get(f"{gateway.url}/readyz", trust_env=False).is_success
+
+
+async def test_a_starting_worker_never_makes_the_shared_socket_blocking(serve, monkeypatch):
+    """All workers share that flag, and one that then tried to accept would hang."""
+    blocking = []
+
+    async def startup(_, sockets):
+        for copy in sockets:
+            blocking.append(os.get_blocking(copy.fileno()))
+            copy.close()
+
+    app = serve().app
+    monkeypatch.setattr(uvicorn.Server, "startup", startup)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        await Worker(app, listener).startup()
+    assert set(blocking) == {False}

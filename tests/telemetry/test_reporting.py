@@ -74,3 +74,13 @@ def test_content_is_logged_when_asked_for_but_a_secret_never(serve, refunds, log
     assert "confidential result ***" in run["tools"][0]["result"]
     assert "***" in run["prompt"]
     assert ADMIN not in json.dumps(logged())
+
+
+def test_a_store_that_is_away_is_counted_and_leaves_the_replica_ready(serve, redis_server):
+    gateway = serve(store={"url": redis_server.url, "on_error": "allow"}, limits={"requests": "5/s"})
+    redis_server.stop()
+    gateway.ask()
+    page = Page(gateway.http.get("/metrics").text)
+    assert page.sum("store_errors_total") > 0
+    assert page.sum("waived_checks_total") > 0
+    assert gateway.http.get("/readyz").is_success
