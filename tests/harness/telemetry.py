@@ -1,6 +1,21 @@
 """Reads what the gateway reports, as Prometheus would."""
 
+import os
+import shutil
+import subprocess
+
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+
+def need(program):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {program}")
+
+
+def promtool(*arguments, given=None):
+    need("promtool")
+    subprocess.run(["promtool", *arguments], input=given, text=True, check=True)
 
 
 class Page:

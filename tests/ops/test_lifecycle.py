@@ -223,3 +223,14 @@ async def test_a_starting_worker_never_makes_the_shared_socket_blocking(serve, m
     with socket.create_server(("127.0.0.1", 0)) as listener:
         await Worker(app, listener).startup()
     assert set(blocking) == {False}
+
+
+@on_linux
+def test_a_replacement_that_meets_a_broken_config_stops_no_other_worker(serve, tmp_path):
+    gateway = serve(process=True, workers=2, env={"TMPDIR": str(tmp_path)})
+    eventually(lambda: len(list(tmp_path.glob("toolway-*/*.metrics"))) == 2)  # both are up
+    gateway.config_path.write_text("upstreams: [")
+    os.kill(workers_of(gateway)[0], signal.SIGKILL)
+    eventually(lambda: len(gateway.log("worker_died")) >= 2)
+    assert gateway.log("start_refused")
+    assert gateway.ask().choices[0].message.content == "Hello."

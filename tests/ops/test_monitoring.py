@@ -2,13 +2,13 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from gateway.telemetry.metrics import Metrics
+from tests.harness.telemetry import promtool
 
 ROOT = Path(__file__).parents[2]
 RULES = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"][0]["rules"]
@@ -21,14 +21,14 @@ LABELS = {
 
 
 def test_promtool_accepts_the_rules_and_they_fire_when_they_should():
-    subprocess.run(["promtool", "check", "rules", ROOT / "deploy/alerts.yml"], check=True)
-    subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yml")], check=True)
+    promtool("check", "rules", ROOT / "deploy/alerts.yml")
+    promtool("test", "rules", Path(__file__).with_name("alerts_test.yml"))
 
 
 def test_the_dashboards_queries_are_promql(tmp_path):
     rules = [{"record": f"q{n}", "expr": re.sub(r"\$__\w+", "5m", query)} for n, query in enumerate(PANEL_QUERIES)]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
-    subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yml"], check=True)
+    promtool("check", "rules", tmp_path / "rules.yml")
 
 
 @pytest.mark.parametrize("query", [rule["expr"] for rule in RULES] + PANEL_QUERIES)

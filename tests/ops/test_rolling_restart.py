@@ -2,18 +2,16 @@
 
 import asyncio
 import itertools
-import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
 from tests.harness.backend import Gate, eventually
 from tests.harness.gateway import Running, fold, free_port, service, tool
 from tests.harness.model import Say, call, calls
+from tests.harness.telemetry import need
 
 CLIENTS = 12
 MOST_RUNS = 5000
@@ -57,8 +55,8 @@ async def refund(_):
     return {"refunded": True}
 
 
-@pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
 def test_no_answer_is_lost_and_no_write_repeated(serve, model, api, redis_server, tmp_path):
+    need("nginx")
     model.script(refund_then_confirm)
     api.on("POST /refunds", refund)
     shop = service(api, {"refund": tool("POST /refunds", {"order": "string"})})

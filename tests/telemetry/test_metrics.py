@@ -1,5 +1,4 @@
 import os
-import subprocess
 import time
 
 import pytest
@@ -10,7 +9,7 @@ from gateway.telemetry.metrics import MAX_MODELS
 from gateway.telemetry.report import Report, Step
 from gateway.telemetry.telemetry import Telemetry, shared_by_workers
 from gateway.telemetry.workers import shared_folder
-from tests.harness.telemetry import Page
+from tests.harness.telemetry import Page, promtool
 
 
 def finish(telemetry, model="smart", **fields):
@@ -34,7 +33,6 @@ async def test_a_run_is_counted_in_a_form_that_promtool_accepts():
     finish(telemetry, first_token=0.25)
     finish(telemetry, outcome="limited", status=429, limit='key "app" \\ requests')
     page = await scrape(telemetry)
-    subprocess.run(["promtool", "check", "metrics"], input=page.text, text=True, check=True)
     assert page.sum("requests_total", key="app", model="smart", status="200") == 1
     assert page.sum("refusals_total", key="app", limit='key "app" \\ requests') == 1
     assert [page.sum("tokens_total", type=kind) for kind in ("input", "output", "cached")] == [30, 5, 8]
@@ -44,6 +42,7 @@ async def test_a_run_is_counted_in_a_form_that_promtool_accepts():
     assert [page.sum("first_token_seconds_bucket", le=le) for le in ("0.1", "0.25", "+Inf")] == [0, 1, 1]
     assert (page.sum("overhead_seconds_count"), page.sum("overhead_seconds_sum")) == (1, 0.5)
     assert (page.sum("store_errors_total"), page.sum("open_runs")) == (3, 2)
+    promtool("check", "metrics", given=page.text)
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 10))))

@@ -1,7 +1,6 @@
 """What a real gateway says of the requests that it serves."""
 
 import json
-import subprocess
 
 import openai
 import pytest
@@ -10,7 +9,7 @@ from gateway.telemetry import log
 from tests.harness.backend import eventually
 from tests.harness.gateway import service, tool
 from tests.harness.model import call, calls
-from tests.harness.telemetry import Page
+from tests.harness.telemetry import Page, promtool
 
 APP, ADMIN = "app-secret-0123456789abcdef", "admin-secret-0123456789abcdef"
 CONFIG = {
@@ -59,11 +58,11 @@ def test_a_run_and_a_refusal_are_logged_and_counted(serve, refunds, logged):
 
     assert gateway.http.get("/metrics", headers={"api-key": APP}).status_code == 403
     page = Page(gateway.http.get("/metrics", headers={"api-key": ADMIN}).text)
-    subprocess.run(["promtool", "check", "metrics"], input=page.text, text=True, check=True)
     assert page.sum("refusals_total", key="app", limit=limited["limit"]) == 1
     assert page.sum("cost_total", team="support") == pytest.approx(0.04)
     assert page.sum("first_token_seconds_count", model="m") == 1
     assert "confidential" not in page.text + json.dumps(logged())
+    promtool("check", "metrics", given=page.text)
 
 
 def test_content_is_logged_when_asked_for_but_a_secret_never(serve, refunds, logged):
