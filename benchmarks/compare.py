@@ -13,6 +13,7 @@ GATEWAYS = {
     "Toolway": lambda bench: bench.toolway(),
     "Toolway on SQLite": lambda bench: bench.toolway("sqlite"),
     "Minimal loop": peers.minimal,
+    "Byte copier": peers.copier,
     "LiteLLM": peers.litellm,
     "TensorZero": peers.tensorzero,
     "nginx": peers.nginx,

@@ -105,3 +105,10 @@ def minimal(bench):
     port = unused_port()
     with bench.started([sys.executable, "-m", "benchmarks.minimal", port, bench.backend], lambda: answers(port)) as pid:
         yield Gateway(port, pid)
+
+
+@contextmanager
+def copier(bench):
+    port = unused_port()
+    with bench.started([sys.executable, "-m", "benchmarks.copier", port, bench.backend], lambda: answers(port)) as pid:
+        yield Gateway(port, pid, loop_fields=None)

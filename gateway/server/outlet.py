@@ -82,7 +82,7 @@ class StreamOutlet(PlainOutlet):
         self._opened: asyncio.Future[None] | None = None
         self._is_open = self._ended = False
         self._closed: asyncio.Future[None] = loop.create_future()
-        self._sending = asyncio.Lock()
+        self._sending = False
         self._flusher: asyncio.Task[None] | None = None
         self._silence: asyncio.TimerHandle | None = None
 
@@ -104,9 +104,9 @@ class StreamOutlet(PlainOutlet):
 
     async def _hold_open(self) -> AsyncIterator[bytes]:
         self._is_open = True
-        await self.flush()
+        self.flush_soon()
         _resolve(self._opened)
-        await asyncio.shield(self._closed)
+        await self._closed
         return
         yield
 
@@ -118,13 +118,22 @@ class StreamOutlet(PlainOutlet):
             if self._answer.begun:
                 _resolve(self._due)
             return
-        async with self._sending:
+        while self._sending and self._flusher:  # it is waiting for a slow reader
+            await asyncio.shield(self._flusher)
+        self._sending = True
+        try:
             while events := self._answer.take():
                 await self._send({"type": "http.response.body", "body": events, "more_body": True})
+        finally:
+            self._sending = False
 
     def flush_soon(self) -> None:
         if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self.flush())
+            self._flusher = asyncio.create_task(self._flush_unless_sending())
+
+    async def _flush_unless_sending(self) -> None:
+        if not self._sending:
+            await self.flush()
 
     def expect_silence(self) -> None:
         if self._silence is None and not self._answer.begun:

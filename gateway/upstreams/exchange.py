@@ -10,7 +10,7 @@ from gateway.protocol.sse import SseParser
 from gateway.protocol.turns import Turn
 from gateway.transport.connection import Reply, TooLarge
 from gateway.transport.pool import Lost
-from gateway.upstreams.adapter import Adapter
+from gateway.upstreams.adapter import Adapter, StreamReader
 from gateway.upstreams.failures import bad_reply
 from gateway.upstreams.silence import Silence
 
@@ -74,26 +74,45 @@ async def read_turn(
     if data[:1] in b"{[":
         return adapter.turn(await incoming.rest(data), prompt, envelope)
 
-    parser, reader = SseParser(), adapter.reader(prompt, envelope)
-    started = False
-    while True:
-        if payloads := parser.feed(data) if data else parser.close():
-            started, adopted = True, envelope.id
+    events = _Events(adapter.reader(prompt, envelope), envelope, listener if prompt.stream else None)
+    if await events.take(data):
+        # In a task of its own, so that each token wakes this loop alone and not all the calls that led to it.
+        await asyncio.create_task(events.take_rest(incoming))
+    turn = events.turn()
+    await incoming.drain()
+    return turn
+
+
+class _Events:
+    def __init__(self, reader: StreamReader, envelope: Envelope, listener: Listener | None) -> None:
+        self._reader = reader
+        self._envelope = envelope
+        self._listener = listener
+        self._parser = SseParser()
+        self._started = False
+
+    async def take(self, data: bytes) -> bool:
+        """Pass on what one read brought. Returns whether there is more to come."""
+        reader = self._reader
+        if payloads := self._parser.feed(data) if data else self._parser.close():
+            self._started, adopted = True, self._envelope.id
             events = reader.feed(payloads)
             if reader.finished or reader.ended:
                 events = [event for event in events if type(event) is not CallReady]
-            if prompt.stream and (events or envelope.id != adopted):
-                await listener.hear(events)
-        if reader.ended or not data:
-            break
+            if self._listener and (events or self._envelope.id != adopted):
+                await self._listener.hear(events)
+        return bool(data) and not reader.ended
+
+    async def take_rest(self, incoming: Incoming) -> None:
         try:
-            data = await incoming.read()
+            while await self.take(await incoming.read()):
+                pass
         except Lost:
-            if not reader.finished:
+            if not self._reader.finished:
                 raise
-            break
-    if not (reader.finished or reader.ended):
-        raise bad_reply("ended its stream before the reply was whole" if started else "sent neither JSON nor events")
-    turn = reader.turn()
-    await incoming.drain()
-    return turn
+
+    def turn(self) -> Turn:
+        if self._reader.finished or self._reader.ended:
+            return self._reader.turn()
+        cut = "ended its stream before the reply was whole"
+        raise bad_reply(cut if self._started else "sent neither JSON nor events")
