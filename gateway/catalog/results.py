@@ -1,6 +1,5 @@
 """Shapes what an API or MCP server sent into what the model is given."""
 
-import asyncio
 import base64
 import re
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ import msgspec
 from jmespath.parser import ParsedResult
 
 from gateway.catalog.schema import Flaw
-from gateway.catalog.selecting import LARGE, MISFIT, compile_expression, decode, is_false
+from gateway.catalog.selecting import MISFIT, compile_expression, decode, is_false
 from gateway.config.secrets import Redactor
 from gateway.config.service import ToolConfig
+from gateway.protocol.large import LARGE, aside_if_large
 from gateway.protocol.reading import BAD_JSON
 from gateway.protocol.turns import Outcome
 
@@ -56,9 +56,7 @@ class Shaper:
             return Outcome("ok", self._shown(content, self._config.max_result))
         if not content.whole:
             return self.unreadable(f"it is over {MAX_PARSED >> 20} MB")
-        if len(content.text) > LARGE:
-            return await asyncio.to_thread(self._evaluate, content)
-        return self._evaluate(content)
+        return await aside_if_large(len(content.text), self._evaluate, content)
 
     def failure(self, heading: str, content: Content) -> str:
         message = self._shown(content, min(_MAX_FAILURE, self._config.max_result)).strip()

@@ -10,8 +10,8 @@ from jmespath.parser import ParsedResult
 from msgspec import Raw
 
 from gateway.catalog.schema import near_miss
+from gateway.protocol.large import LARGE
 
-LARGE = 256 << 10
 # All that running an expression can raise. The messages quote the data.
 MISFIT = (ValueError, TypeError, ArithmeticError, RecursionError)
 

@@ -80,6 +80,8 @@ def as_api_error(error: Exception) -> ApiError:
         return error
     if isinstance(error, StoreError):
         return store_away()
+    if isinstance(error, RecursionError):  # within a few levels of what the parser itself refuses
+        return ApiError(400, "The request body is nested too deeply.", code="invalid_json")
     logging.getLogger("toolway").error("A request failed unexpectedly", exc_info=error)
     return ApiError(500, "The gateway failed unexpectedly. Its log has the details.", code="internal_error")
 

@@ -20,6 +20,7 @@ from gateway.policy.pulse import Pulse
 from gateway.policy.retries import RETRY_WINDOW, Lineage
 from gateway.protocol.errors import ApiError
 from gateway.protocol.events import Envelope
+from gateway.protocol.large import aside_if_large
 from gateway.protocol.request import ChatRequest
 from gateway.protocol.turns import Round
 from gateway.store.base import Store, StoreError
@@ -87,7 +88,7 @@ class Journal:
 
     async def look_back(self) -> None:
         """Raises Superseded if a request with no journal of its own is the retry of one that has."""
-        if not self._slot and not self._idempotency_key and (slot := await self._start().earlier_run()):
+        if not self._slot and not self._idempotency_key and (slot := await (await self._start()).earlier_run()):
             self._yield_to(slot)
 
     async def claim(self) -> None:
@@ -97,7 +98,7 @@ class Journal:
                 raise Superseded
             if self.owned:
                 return
-            lineage, key = self._start(), self._idempotency_key
+            lineage, key = await self._start(), self._idempotency_key
             self._slot = f"journal:{digest(self._caller.id, key) if key else self.saved.id}"
             if key:
                 await self._write()
@@ -171,9 +172,9 @@ class Journal:
             self._pulse = Pulse(self._store)
         return self._pulse
 
-    def _start(self) -> Lineage:
+    async def _start(self) -> Lineage:
         if self._lineage is None:
-            self.saved.intent = digest(self._request.intent())
+            self.saved.intent = await aside_if_large(len(self._request.body), lambda: digest(self._request.intent()))
             name = digest(self._caller.id, self.saved.intent)
             self._lineage = Lineage(
                 self._store, name, self._live(), self._sdk_retry, self._arrived, self._caller.key.loop.timeout
@@ -190,8 +191,8 @@ class Journal:
             self._envelope.adopt(*saved.envelope)
         if not saved.done:
             await self._write()
-            if not self._idempotency_key:
-                await self._start().took_over(self._slot)
+            if self._lineage and not self._idempotency_key:
+                await self._lineage.took_over(self._slot)
 
     async def _write(self) -> None:
         pulse, saved, changes = self._live(), self.saved, self._changes

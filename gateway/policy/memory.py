@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +11,7 @@ from gateway.policy.conversation import Conversation, PastAnswer
 from gateway.policy.digest import digest
 from gateway.policy.formats import FORMAT, read_stored
 from gateway.policy.keys import Caller
+from gateway.protocol.large import aside_if_large
 from gateway.protocol.prompt import Messages
 from gateway.protocol.request import ChatRequest
 from gateway.protocol.turns import Call, Outcome, Round, Turn
@@ -38,16 +38,20 @@ class Memory:
         self._request = request
         self._ttl = ttl
         self._restored: dict[PastAnswer, list[Round]] = {}
+        self._conversation: Conversation | None = None
 
-    @cached_property
-    def _conversation(self) -> Conversation:
-        return Conversation(self._request)
+    async def _read_conversation(self) -> Conversation:
+        if self._conversation is None:
+            self._conversation = await aside_if_large(len(self._request.body), Conversation, self._request)
+        return self._conversation
 
     async def recall(self, *, look_up: bool, needs_store: bool) -> None:
         """Make `history` fit to send, in at most one round trip."""
-        if not self._request.has_calls and not (look_up and self._ttl and self._caller.user):
+        request = self._request
+        if not (request.has_calls or (request.has_answers and look_up and self._ttl and self._caller.user)):
             return
-        known = [answer for answer in self._conversation.answers if self._may_be_kept(answer.has_calls, answer.token)]
+        past = (await self._read_conversation()).answers
+        known = [answer for answer in past if self._may_be_kept(answer.has_calls, answer.token)]
         answers = known[::-1][:MAX_ANSWERS] if look_up else []
         try:
             indexes = (self._index(answer.name, answer.has_calls, answer.token) for answer in answers)
@@ -56,7 +60,7 @@ class Memory:
             # Text can do without its past. A follow-up that has lost its first half might repeat a write.
             if needs_store and any(answer.has_calls and answer.is_pending for answer in answers):
                 raise
-        if self._restored or any(answer.token for answer in self._conversation.answers):
+        if self._restored or any(answer.token for answer in past):
             self._rebuild()
 
     def shed(self) -> bool:
@@ -73,11 +77,12 @@ class Memory:
         if not self._may_be_kept(bool(returned), token):
             return
         rounds = [Round(_for_upstream(round.turn), round.outcomes) for round in rounds]
+        conversation = await self._read_conversation()
         if returned:
-            name = self._conversation.name_of_calls([(call.id, call.name) for call in returned])
+            name = conversation.name_of_calls([(call.id, call.name) for call in returned])
             value, lifetime = msgspec.json.encode(_Kept(rounds)), float(MIXED_LIFETIME)
         else:
-            name, value, lifetime = self._conversation.name_of_text(text), _bounded(rounds), self._ttl
+            name, value, lifetime = conversation.name_of_text(text), _bounded(rounds), self._ttl
         if not value:
             return
         run = digest([(round.turn.text, round.turn.calls, [o and o.text for o in round.outcomes]) for round in rounds])
@@ -109,6 +114,7 @@ class Memory:
         self.pending = [round for answer, rounds in latest_last if answer.is_pending for round in rounds]
 
     def _rebuild(self) -> None:
+        assert self._conversation
         self.history = self._conversation.with_rounds({a.position: rounds for a, rounds in self._restored.items()})
 
 

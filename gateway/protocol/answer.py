@@ -95,8 +95,9 @@ class StreamedAnswer(Answer):
         self._chunks.clear()
         return events
 
-    def keep_alive(self) -> bytes:
-        return b"data: %b\n\n" % self.envelope.chunk({})
+    def keep_alive(self) -> None:
+        self.begin()
+        self._chunks.append(self.envelope.chunk({}))
 
     def begin(self) -> None:
         if not self.begun:

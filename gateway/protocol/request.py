@@ -90,8 +90,10 @@ class ChatRequest(ModelRequest):
         messages = self._require("messages")
         shapes: list[_MessageShape] = read_json(messages, _MESSAGES, "messages")
         self.messages: Messages = memoryview(messages)[1:-1]
-        self.has_calls = any(shape.tool_calls or shape.role == "function" for shape in shapes)
-        if self.has_calls and any(shape.role == "function" for shape in shapes):
+        roles = {shape.role for shape in shapes}
+        self.has_answers = "assistant" in roles
+        self.has_calls = "function" in roles or any(shape.tool_calls for shape in shapes)
+        if "function" in roles:
             self.messages = msgspec.json.encode(v1_functions.as_tool_messages(parse_messages(self.messages)))[1:-1]
         for name in _REWORDED:
             self.fields.pop(name, None)

@@ -41,7 +41,7 @@ class App:
             except ApiError as error:
                 return await send_error(send, error, {"x-request-id": request_id})
         if scope["method"] == "POST" and (path := PATHS.fullmatch(scope["path"])):
-            return await Exchange(self.gateway, scope, receive, send, headers).serve(request_id, path)
+            return await Exchange(self.gateway, receive, send, headers).serve(request_id, path)
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -2,7 +2,7 @@
 
 import re
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Send
 
 from gateway.loop.embedding import Embedding
 from gateway.loop.job import CLIENT_LEFT, Job, as_api_error, note_ending
@@ -10,6 +10,7 @@ from gateway.loop.run import Run
 from gateway.policy.keys import Caller, Key
 from gateway.protocol.answer import Body, PlainAnswer, StreamedAnswer
 from gateway.protocol.errors import ApiError
+from gateway.protocol.large import aside_if_large
 from gateway.protocol.request import ChatRequest, ModelRequest
 from gateway.server.access import Headers, authenticate
 from gateway.server.gateway import Gateway
@@ -23,10 +24,11 @@ PATHS = re.compile(
 
 
 class Exchange:
-    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send, headers: Headers) -> None:
+    def __init__(self, gateway: Gateway, receive: Receive, send: Send, headers: Headers) -> None:
         self._gateway = gateway
         self._snapshot = gateway.snapshot
-        self._connection = scope, receive, send
+        self._receive = receive
+        self._send = send
         self._headers = headers
 
     async def serve(self, request_id: str, path: re.Match[str]) -> None:
@@ -43,44 +45,46 @@ class Exchange:
             key = authenticate(snapshot.keys, self._headers)
             report.key, report.team = key.name, key.team
             make_job = self._chat if report.operation == "chat" else self._embedding
-            job, outlet = make_job(key, await self._read_body(), path["deployment"], report)
+            job, outlet = await make_job(key, await self._read_body(), path["deployment"], report)
         except Exception as failure:
             error = as_api_error(failure)
             note_ending(report, error)
             on_end()
-            await send_error(self._connection[2], error, {"x-request-id": request_id})
+            await send_error(self._send, error, {"x-request-id": request_id})
             return
         gateway.runs.start(job, on_end)
         gateway.telemetry.open_runs = len(gateway.runs)
-        await outlet.attend(job.client_left)
+        await outlet.attend(self._receive, job.client_left)
 
     async def _read_body(self) -> bytes:
         runs, config = self._gateway.runs, self._snapshot.settings.config
         runs.check_room(config.max_runs)
         runs.reading += 1
         try:
-            return await read_body(self._connection[1], self._headers, config.max_body)
+            return await read_body(self._receive, self._headers, config.max_body)
         finally:
             runs.reading -= 1
 
-    def _chat(self, key: Key, body: bytes, deployment: str | None, report: Report) -> tuple[Job, PlainOutlet]:
-        request = ChatRequest(body, deployment)
+    async def _chat(self, key: Key, body: bytes, deployment: str | None, report: Report) -> tuple[Job, PlainOutlet]:
+        request = await aside_if_large(len(body), ChatRequest, body, deployment)
         report.model, report.stream = request.model, request.stream
         order = read_order(self._snapshot, key, request, self._headers)
         answer = StreamedAnswer(request) if request.stream else PlainAnswer(request)
         answer.headers["x-request-id"] = report.request_id
         if isinstance(answer, StreamedAnswer):
-            outlet: PlainOutlet = StreamOutlet(answer, *self._connection)
+            outlet: PlainOutlet = StreamOutlet(answer, self._send)
         else:
-            outlet = PlainOutlet(answer, *self._connection)
+            outlet = PlainOutlet(answer, self._send)
         return Run(order, self._snapshot.policies, answer, outlet, report), outlet
 
-    def _embedding(self, key: Key, body: bytes, deployment: str | None, report: Report) -> tuple[Job, PlainOutlet]:
-        request, answer = ModelRequest(body, deployment), Body()
+    async def _embedding(
+        self, key: Key, body: bytes, deployment: str | None, report: Report
+    ) -> tuple[Job, PlainOutlet]:
+        request, answer = await aside_if_large(len(body), ModelRequest, body, deployment), Body()
         report.model = request.model
         caller, route = Caller(key, request.user), route_for(self._snapshot, key, request.model)
         answer.headers["x-request-id"] = report.request_id
-        outlet = PlainOutlet(answer, *self._connection)
+        outlet = PlainOutlet(answer, self._send)
         return Embedding(request, caller, route, self._snapshot.limits.meter(caller), answer, outlet, report), outlet
 
 

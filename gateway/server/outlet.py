@@ -1,22 +1,17 @@
 """Carries an answer from its run to the client's connection."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import msgspec
 from sse_starlette import EventSourceResponse
-from sse_starlette.sse import AppStatus
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Send
 
 from gateway.protocol.answer import Body, StreamedAnswer
 from gateway.protocol.errors import ApiError
 
 KEEP_ALIVE = 15.0
 _JSON = {"content-type": "application/json"}
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-store"}
-
-AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]  # runs end their own streams
 
 
 async def send_whole(send: Send, status: int, headers: Mapping[str, str], body: bytes) -> None:
@@ -31,20 +26,15 @@ async def send_error(send: Send, error: ApiError, headers: Mapping[str, str]) ->
 
 
 class PlainOutlet:
-    def __init__(self, answer: Body, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, answer: Body, send: Send) -> None:
         self._answer = answer
-        self._scope = scope
-        self._receive = receive
         self._send = send
         self._left = self._sent = False
 
-    async def attend(self, on_leave: Callable[[], None]) -> None:
+    async def attend(self, receive: Receive, on_leave: Callable[[], None]) -> None:
         """Stay with the connection until the reply has been sent or the client has left."""
-        await self._receive()  # with the body read, the one message still to come is the disconnect
-        self._on_disconnect(on_leave)
-
-    def _on_disconnect(self, on_leave: Callable[[], None]) -> None:
-        if not self._sent:  # uvicorn reports the end of the reply as a disconnect too
+        await receive()  # with the body read, all that can still come is the disconnect, which ends a reply too
+        if not self._sent:
             self._left = True
             on_leave()
 
@@ -70,58 +60,26 @@ class PlainOutlet:
 
 
 class StreamOutlet(PlainOutlet):
-    """sse-starlette keeps the stream: its headers, keep-alives and end. The run sends its events itself, since
-    passing each through a second task costs a third of all that a token costs."""
+    """sse-starlette makes the response, but the run sends it, and a timer keeps it alive.
+
+    The library's own sending takes four tasks a stream: a third more memory, and an eighth more CPU in a tool loop.
+    """
 
     _answer: StreamedAnswer
 
-    def __init__(self, answer: StreamedAnswer, scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__(answer, scope, receive, send)
-        loop = asyncio.get_running_loop()
-        self._due: asyncio.Future[None] = loop.create_future()  # the headers, unless the reply has ended without
-        self._opened: asyncio.Future[None] | None = None
-        self._is_open = self._ended = False
-        self._closed: asyncio.Future[None] = loop.create_future()
-        self._sending = False
+    def __init__(self, answer: StreamedAnswer, send: Send) -> None:
+        super().__init__(answer, send)
+        self._started = self._sending = self._ending = False
         self._flusher: asyncio.Task[None] | None = None
-        self._silence: asyncio.TimerHandle | None = None
-
-    async def attend(self, on_leave: Callable[[], None]) -> None:
-        watcher = asyncio.ensure_future(self._receive())
-        watcher.add_done_callback(lambda _: self._on_disconnect(on_leave))
-        await self._due
-        if self._ended:
-            await watcher
-            return
-        self._opened = asyncio.get_running_loop().create_future()
-        try:
-            response = EventSourceResponse(
-                self._hold_open(), headers=self._answer.headers, ping=KEEP_ALIVE, ping_message_factory=self._keep_alive
-            )
-            await response(self._scope, self._receive, self._send)
-        finally:
-            _resolve(self._opened)
-
-    async def _hold_open(self) -> AsyncIterator[bytes]:
-        self._is_open = True
-        self.flush_soon()
-        _resolve(self._opened)
-        await self._closed
-        return
-        yield
-
-    def _keep_alive(self) -> Any:
-        return b"" if self._closed.done() else self._answer.keep_alive()
+        self._timer: asyncio.TimerHandle | None = None
 
     async def flush(self) -> None:
-        if not self._is_open:
-            if self._answer.begun:
-                _resolve(self._due)
-            return
         while self._sending and self._flusher:  # it is waiting for a slow reader
             await asyncio.shield(self._flusher)
         self._sending = True
         try:
+            if not self._started and self._answer.begun:
+                await self._start()
             while events := self._answer.take():
                 await self._send({"type": "http.response.body", "body": events, "more_body": True})
         finally:
@@ -131,36 +89,35 @@ class StreamOutlet(PlainOutlet):
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush_unless_sending())
 
+    def expect_silence(self) -> None:
+        if not (self._timer or self._ending):
+            self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE, self._keep_alive)
+
+    async def _start(self) -> None:
+        response = EventSourceResponse((), headers=self._answer.headers)
+        del response.headers["connection"]  # that is for the server to say, which may be about to stop
+        await self._send({"type": "http.response.start", "status": 200, "headers": response.raw_headers})
+        self._started = True
+        self.expect_silence()
+
     async def _flush_unless_sending(self) -> None:
         if not self._sending:
             await self.flush()
 
-    def expect_silence(self) -> None:
-        if self._silence is None and not self._answer.begun:
-            self._silence = asyncio.get_running_loop().call_later(KEEP_ALIVE, self._begin)
-
-    def _begin(self) -> None:
-        self._answer.begin()
-        _resolve(self._due)
+    def _keep_alive(self) -> None:
+        self._answer.keep_alive()
+        self.flush_soon()
+        self._timer = None
+        self.expect_silence()
 
     async def _send_rest(self, error: ApiError | None) -> None:
-        if self._silence:
-            self._silence.cancel()
-        if error and self._answer.begun:
-            self._answer.fail(error)
-        if self._opened:
-            await self._opened
+        self._ending = True
+        if self._timer:
+            self._timer.cancel()
+        if self._answer.begun:
+            if error:
+                self._answer.fail(error)
             await self.flush()
-            _resolve(self._closed)
-            return
-        self._ended = True
-        _resolve(self._due)
-        if self._answer.begun:  # the run was over before its headers could go, so there is no stream to keep
-            await send_whole(self._send, 200, self._answer.headers | _EVENTS, self._answer.take())
+            await self._send({"type": "http.response.body"})
         else:
             await super()._send_rest(error)
-
-
-def _resolve(future: asyncio.Future[None] | None) -> None:
-    if future and not future.done():
-        future.set_result(None)

@@ -9,8 +9,9 @@ from msgspec import Raw, Struct
 
 from gateway.protocol.errors import ApiError
 from gateway.protocol.events import Envelope
+from gateway.protocol.large import aside_if_large
 from gateway.protocol.prompt import Prompt
-from gateway.protocol.turns import Json, Turn
+from gateway.protocol.turns import Json, Round, Turn
 from gateway.telemetry import log
 from gateway.upstreams.adapter import Adapter
 from gateway.upstreams.exchange import Incoming, Listener, read_turn
@@ -76,7 +77,8 @@ class Target:
 
     async def _ask(self, adapter: Adapter, prompt: Prompt, envelope: Envelope, listener: Listener) -> Turn:
         try:
-            body = adapter.request(prompt, self._model)
+            size = sum([len(part) for part in prompt.history if not isinstance(part, Round)])
+            body = await aside_if_large(size, adapter.request, prompt, self._model)
         except ApiError as error:
             raise Unfit(error.status, error.message, code=error.code, param=error.param) from None
 
