@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins"
 
-.PHONY: demo serve test test-clients lint format generate pins
+.PHONY: demo serve test test-clients benchmark lint format generate pins
 
 demo: .venv/.runtime
 	@$(BIN)/toolway demo $(ARGS)
@@ -20,6 +20,9 @@ test: .venv/.dev
 
 test-clients: $(CLIENTS)/node_modules/.installed $(CLIENTS)/.venv/.installed .venv/.dev
 	$(BIN)/pytest $(CLIENTS) $(ARGS)
+
+benchmark: .venv/.dev
+	$(BIN)/python -m benchmarks.compare $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -35,6 +35,7 @@ class Reply:
     def __init__(self, response: httpx.Response) -> None:
         self.status = response.status_code
         self.body: Body = response.extensions["body"]
+        response.stream = self.body  # httpx's wrapper points back at the response, which would keep the request alive
 
     @cached_property
     def headers(self) -> httpx.Headers:

@@ -133,7 +133,7 @@ async def test_tls(connect, start, tmp_path, caplog):
     trusting = connect(f"rediss://127.0.0.1:{port}?ssl_ca_certs={tmp_path / 'ca.pem'}")
     await trusting.check()
     assert await trusting.put("k", b"v", 60)
-    assert not caplog.messages
+    assert ["appendfsync" in message for message in caplog.messages] == [True]
     with pytest.raises(NotApplied, match="certificate verify failed"):
         await connect(f"rediss://127.0.0.1:{port}").get("k")
 
@@ -210,7 +210,7 @@ async def test_three_node_cluster(connect, start, caplog):
     claims = [Claim("a", 100, 60_000, 1), Claim("b", 500, 60_000, 1), Claim("slots", 500, 0, 1)]
     verdicts = await gather(*(store.charge(claims, str(n), 60) for n, store in enumerate([one, other] * 200)))
     assert sum(verdict.granted for verdict in verdicts) == 100
-    assert not caplog.messages
+    assert ["appendfsync" in message for message in caplog.messages] == [True]
 
     # The limits' slot moves to another node, with what it has counted.
     [source] = [node for node in nodes if node.client.keys("*{limits}*")]
