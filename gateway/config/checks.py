@@ -42,6 +42,8 @@ def check_gateway(config: GatewayConfig, source: Source) -> Findings:
     for name, key in config.keys.items():
         if key.team is not None:
             yield from _exists(key.team, teams, "team", ("keys", name, "team"))
+    if config.store and not config.store.url:  # or an empty variable would leave each replica with a store of its own
+        yield ("store", "url"), "is empty. A Redis address, or sqlite:///state.db"
     yield from _secrets(config, source)
 
 

@@ -7,57 +7,84 @@ from gateway.config.yaml import Step
 
 _CREDENTIAL = re.compile(
     r"(authorization|auth|token|secrets?|passw(or)?d|pwd|passphrase|credentials?|cookie|signature|(?<![a-z])(pass|pat|sig)"
-    r"|(api|app|access|auth|license|private|secret|subscription)[-_]?key)([-_]?(\d+|old|new|next))?$",
+    r"|(api|app|access|auth|license|private|secret|subscription)[-_]?key|session[-_]?id)([-_]?(\d+|old|new|next))?$",
     re.IGNORECASE,
 )
-_PUBLIC = re.compile(r"(agent|domain|email|host|model|name|region|type|version|zone)$", re.IGNORECASE)
+_PASSWORD = re.compile(r"secret|passw|api.?key", re.IGNORECASE)
+_PUBLIC = re.compile(
+    r"(accept|agent|bucket|channel|domain|email|host|id|model|name|org|path|project|region|repo|scope|tenant|type"
+    r"|user|version|zone)s?$",
+    re.IGNORECASE,
+)
+_SENT = {"base_url", "request", "headers", "query", "body", "form", "mcp", "auth", "attributes", "webhook"}
+_WORDS = {"true", "false", "none", "null", "basic", "bearer", "token"}
+
 _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Bot|Api-?Key|Key|OAuth|SSWS) +", re.IGNORECASE)
 _TEMPLATE = re.compile(r"(?<!\\)\{[+\w][\w.|-]*\}")
 _URL = re.compile(r"[a-z][a-z0-9+]*://(?:(?P<user>[^/:@]*)(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.DOTALL)
-_RANDOM = re.compile(r"(?=[\w%-]*\d)(?=[\w%-]*[A-Z]|[0-9a-f-]{32})[\w%-]{24,}")
-_SENT = {"request", "headers", "query", "body", "form", "env", "command"}
-_WORDS = {"true", "false", "none", "null", "basic", "bearer", "token"}
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+# Letters and digits, or small letters and capitals, change places more often than they do in any name.
+_GENERATED = re.compile(
+    r"[A-Za-z]\d+[A-Za-z]+\d|\d[A-Za-z]+\d+[A-Za-z]|(?:[a-z]{1,2}[A-Z]{1,3}){5}|(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}"
+)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T\d:.+Z-]*")
+_PROSE = re.compile(r"\w+(?:[-'.,]*\s+[\w&(]+\)?)+[.!?]?|[\w.+-]+@[\w-]+\.[\w.-]+")
+_MIXED = re.compile(r"[A-Za-z]\d{3}|[A-Za-z]\d+[A-Za-z]|[!#$%^*]")  # as in a password that a person made up
 _SHORT = 8
 _LONG = 16
 
 
 def in_variable(value: str, variable: str, path: tuple[Step, ...]) -> list[str]:
     """The secrets in what a variable, or a file (for which `variable` is ""), put at `path`."""
-    field = _name(path)
+    field = _field(path)
     if url := _URL.fullmatch(value):
-        return _in_url(url)
+        return _in_url(url) + _generated(url["rest"])
     if _is_placeholder(value, path):
         return []
     if _CREDENTIAL.search(variable) or (_CREDENTIAL.search(field) and not _PUBLIC.search(variable)):
         return _bare(value)
-    if variable.lower().endswith("key") and len(value) >= _SHORT:  # a shorter one names something: a project's key
-        return [value]
-    if _PUBLIC.search(variable) or _PUBLIC.search(field) or not _SENT.intersection(path):
+    if len(value) < _SHORT:  # such as a project's key
         return []
-    return [value] if len(value) >= (_SHORT if field.lower().endswith("key") or not variable else _LONG) else []
+    if variable.lower().endswith("key"):
+        return [value]
+    if not _is_sent(path) or _DATE.fullmatch(value):
+        return []
+    if _PUBLIC.search(variable) or _PUBLIC.search(field):
+        return [value] if _generated(value) and not _UUID.fullmatch(value) else []
+    if not variable or field.lower().endswith("key") or _GENERATED.search(value):
+        return _bare(value)
+    return [value] if not _PROSE.fullmatch(value) and (len(value) >= _LONG or _MIXED.search(value)) else []
 
 
 def in_value(value: str, path: tuple[Step, ...]) -> list[str]:
-    """The secrets in a whole value, be it filled in or written out."""
-    field = _name(path)
-    if field.endswith(("url", "store")) and (url := _URL.fullmatch(value)):
+    """The secrets that its place gives away in a whole value, be it filled in or written out."""
+    field = _field(path)
+    if url := _URL.fullmatch(value):
         return _in_url(url)
-    if field == "request":
-        return _in_query(value)
     if path[-2:] == ("basic", 1):
         return [value]
-    if _TEMPLATE.search(value) and _SENT.intersection(path):
-        return []
     if _CREDENTIAL.search(field) and not _is_placeholder(value, path):
-        # Written out, a short word under such a name is more often a setting: `page_token: first`.
-        return _bare(value) if len(value) >= _SHORT or re.search("secret|passw|api.?key", field, re.IGNORECASE) else []
-    return _RANDOM.findall(value) if field.lower().endswith("key") or field in ("basic", "command") else []
+        return _in_credential(value, field, path)
+    return _in_query(value) if _is_sent(path) else []
 
 
-def _name(path: tuple[Step, ...]) -> str:
+def in_literal(text: str, path: tuple[Step, ...]) -> list[str]:
+    """The secrets that their shape gives away in what is written out."""
+    if not _is_sent(path) or _PUBLIC.search(_field(path)):
+        return []
+    return _generated(url["rest"] if (url := _URL.fullmatch(text)) else text)
+
+
+def _field(path: tuple[Step, ...]) -> str:
     if path[0] in ("models", "tools") and len(path) <= 2:  # a model or a tool may be called anything
         return ""
-    return next(step for step in reversed(path) if isinstance(step, str))
+    names = [step for step in path if isinstance(step, str)]
+    return names[-2] if names[-1] == "value" and len(names) > 1 else names[-1]  # as in `password: {value: ...}`
+
+
+def _is_sent(path: tuple[Step, ...]) -> bool:
+    section = path[2:3] if path[0] in ("upstreams", "teams", "keys", "tools") else path[:2]
+    return not _SENT.isdisjoint(section)
 
 
 def _is_placeholder(value: str, path: tuple[Step, ...]) -> bool:
@@ -65,19 +92,38 @@ def _is_placeholder(value: str, path: tuple[Step, ...]) -> bool:
     return value.lower() in _WORDS or (path[0] == "upstreams" and value.isalpha() and len(value) < _SHORT)
 
 
+def _in_credential(value: str, field: str, path: tuple[Step, ...]) -> list[str]:
+    if _is_sent(path) and _TEMPLATE.search(value):
+        return [secret for part in _TEMPLATE.split(value) for secret in _cookies(part) + _generated(part)]
+    # Written out, a short word under such a name is more often a setting: `page_token: first`.
+    return _bare(value) if len(value) >= _SHORT or _PASSWORD.search(field) else []
+
+
 def _bare(value: str) -> list[str]:
     """An API may echo a credential without its scheme, or one cookie of several."""
-    cookies = re.findall(r"(?:^|; *)[\w.-]+=([^;=][^;]{7,})", value)
     bare = _SCHEME.sub("", value)
-    return [] if bare.lower() in _WORDS else [bare, *cookies]
+    return [] if bare.lower() in _WORDS else [bare, *_cookies(value)]
+
+
+def _cookies(text: str) -> list[str]:
+    return re.findall(r"(?:^|; *)[\w.-]+=([^;=][^;]{7,})", text)
+
+
+def _generated(text: str) -> list[str]:
+    return [run for run in re.findall(rf"[A-Za-z0-9_-]{{{_LONG},}}", unquote(text)) if _GENERATED.search(run)]
 
 
 def _in_url(url: re.Match[str]) -> list[str]:
     password = url["password"] or url["user"] or ""
-    return [password, unquote(password), *_in_query(url["rest"]), *_RANDOM.findall(url["rest"])]
+    return [password, unquote(password), *_in_query(url["rest"])]
 
 
 def _in_query(text: str) -> list[str]:
-    pairs = re.findall(r"[?&]([^=&]+)=([^&{]+)(?=&|$)", text)
-    named = [value for name, value in pairs if _CREDENTIAL.search(name) or (name == "key" and len(value) >= _LONG)]
-    return [*named, *map(unquote, named)]
+    """Also in a command's `--token=...`."""
+    return [
+        secret
+        for name, value in re.findall(r"(?:[?&]|^--)([\w.-]+)=([^&{]+)(?=&|$)", text)
+        if (_CREDENTIAL.search(name) and (len(value) >= _SHORT or _PASSWORD.search(name)))
+        or (name == "key" and len(value) >= _LONG)
+        for secret in (value, unquote(value))
+    ]

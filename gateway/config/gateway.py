@@ -77,10 +77,16 @@ class LoopConfig(Model):
     timeout: Timeout = doc("10m", "How long one request may take.")
 
 
+def _countable(rates: Rates) -> Rates:
+    if any(rate.amount > 4e6 for rate in rates):  # the store counts in billionths, which are exact only so far
+        raise ValueError("must be at most 4M; give prices and cost limits in thousands of the currency")
+    return rates
+
+
 class LimitsConfig(Model):
     requests: WholeRates = doc((), "Client requests.")
     tokens: WholeRates = doc((), "Input and output tokens, over all rounds.")
-    cost: Rates = doc((), "Spending, in the currency of `prices`.")
+    cost: Annotated[Rates, AfterValidator(_countable)] = doc((), "Spending, in the currency of `prices`.")
     tool_calls: WholeRates = doc((), "Calls that the gateway runs.")
     concurrent: Count | None = doc(None, "Requests open at once.")
 

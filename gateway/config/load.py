@@ -7,15 +7,13 @@ from pathlib import Path
 from gateway.config.checks import Findings, check_gateway, check_service
 from gateway.config.connection import TlsConfig
 from gateway.config.files import Files, absolute
-from gateway.config.gateway import GatewayConfig
+from gateway.config.gateway import GatewayConfig, UpstreamConfig
 from gateway.config.problem import Problem
 from gateway.config.secrets import Redactor
 from gateway.config.service import ServiceConfig
 from gateway.config.settings import ConfigError, Settings
 from gateway.config.source import Place, Source
 from gateway.config.variables import Variables, read_dotenv
-
-_STAND_IN = {"upstreams": {"unset": {"base_url": "https://unset.invalid"}}}
 
 
 def load(path: Path, *, offline: bool = False) -> Settings:
@@ -38,9 +36,7 @@ class _Loader:
         services = [service for path in dict.fromkeys(self._tool_files(config)) if (service := self._service(path))]
         auths = [connection.auth for connection in (*config.upstreams.values(), *services) if connection.auth]
         redactor = Redactor([*self._variables.secrets, *(":".join(auth.basic) for auth in auths if auth.basic)])
-        if self._main.problems:
-            config = GatewayConfig.model_validate(_STAND_IN)
-        settings = Settings(config, services, redactor, self._sources, self._files)
+        settings = Settings(self._sound_part(config), services, redactor, self._sources, self._files)
         problems = [
             Problem(problem.file, problem.line, problem.field, redactor(problem.message))
             for source in self._read
@@ -69,6 +65,27 @@ class _Loader:
         for name, upstream in config.upstreams.items():
             _report(self._main, self._tls(upstream.tls, ("upstreams", name, "tls")))
         return config
+
+    def _sound_part(self, config: GatewayConfig) -> GatewayConfig:
+        """Less the faults and stand-ins, on which later stages would stumble. They need an upstream."""
+        known = self._main.is_known
+        upstreams = {
+            name: upstream
+            for name, upstream in config.upstreams.items()
+            if upstream.base_url and known(("upstreams", name, "profile"))
+        }
+        models = {
+            name: targets
+            for name, targets in config.models.items()
+            if all(target.partition("/")[0] in upstreams for target in targets)
+        }
+        return config.model_copy(
+            update={
+                "upstreams": upstreams or {"unset": UpstreamConfig(base_url="https://unset.invalid")},
+                "models": models,
+                "store": config.store if known(("store",)) else None,
+            }
+        )
 
     def _tool_files(self, config: GatewayConfig) -> Iterator[Path]:
         for index, entry in enumerate(config.tools):

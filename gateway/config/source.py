@@ -12,13 +12,15 @@ from pydantic_core import ErrorDetails
 from gateway.config import credentials
 from gateway.config.model import Model
 from gateway.config.problem import Problem, explain
-from gateway.config.variables import Unfilled, Variables
+from gateway.config.variables import Unfilled, Variables, written_out
 from gateway.config.yaml import Document, Node, Step, YamlError
 
 Place = tuple[Step, ...]
 _M = TypeVar("_M", bound=Model)
 
 _TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")
+_SHOWN = ("description", "parameters")  # to the model
+_OTHER_SYNTAX = re.compile(r"(Bearer )?(\$|os\.environ/|env\.)[A-Z][A-Z0-9_]{2,}")  # a shell's, LiteLLM's, Bifrost's
 # Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.
 _STAND_INS = ("https://unset.invalid", "1s", "1/s", "1", "1KB", "redis://unset.invalid", "0" * 64, None)
 
@@ -107,17 +109,20 @@ class Source:
         return value
 
     def _fill_text(self, text: str, path: Place, section: Step, variables: Variables) -> str:
+        variables.secrets.update(credentials.in_literal(written_out(text), path))
+        if _OTHER_SYNTAX.fullmatch(text) and credentials.in_value(text, path):
+            self.report(path, "a variable is written ${NAME}")  # as it stands, it is a secret that anyone can guess
         if "${" in text:
             try:
                 template = section in _TEMPLATES or path == ("mcp", "url")
-                text = variables.fill(text, self.file.parent, path, template=template)
+                text = variables.fill(text, self.file.parent, path, template=template, shown=section in _SHOWN)
             except Unfilled as unfilled:
                 self._unset[path] = list(_STAND_INS)
                 self._doubt(path)
                 for message in unfilled.messages:
                     self.report(path, message)
                 return unfilled.stand_in
-        if section not in ("parameters", "description"):
+        if section not in _SHOWN:
             variables.secrets.update(credentials.in_value(text, path))
         return text
 

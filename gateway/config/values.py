@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, WithJsonSchema
 
 from gateway.config.files import absolute
@@ -82,10 +83,10 @@ def _scalar(value: object) -> object:
 def _url(value: str) -> str:
     try:
         url = urlsplit(value)
-        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"[\s#]", value)
-    except ValueError:
+        valid = url.scheme in ("http", "https") and url.port != 0 and httpx.URL(value).host
+    except (ValueError, httpx.InvalidURL):
         valid = False
-    if not valid:
+    if not valid or re.search(r"[\s#]", value):
         raise ValueError("must be an http:// or https:// address, such as https://api.example.com/v1")
     if "@" in url.netloc:
         raise ValueError("must not hold a user or password; use auth: {basic: [user, password]}")
@@ -139,5 +140,5 @@ WholeRates = Annotated[Rates, AfterValidator(_whole)]
 Url = Annotated[str, AfterValidator(_url), written_as("URL")]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 FilePath = Annotated[Path, BeforeValidator(_path), written_as("path")]  # the context of validation is its folder
-HeaderName = Annotated[str, matching(r"[\w!#$%&'*+.^`|~-]+", "a header name, with no spaces or colons")]
+HeaderName = Annotated[str, matching(r"[A-Za-z0-9_!#$%&'*+.^`|~-]+", "a header name, with no spaces or colons")]
 HeaderValue = Annotated[Text, matching(r"[^\x00-\x08\x0a-\x1f\x7f]*", "one line, with no control characters")]

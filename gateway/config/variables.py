@@ -31,6 +31,11 @@ def read_dotenv(files: Files, path: Path) -> dict[str, str]:
     return {name: value for name, value in dotenv_values(stream=io.StringIO(text, None)).items() if value is not None}
 
 
+def written_out(text: str) -> str:
+    """`text` less its variables."""
+    return _REFERENCE.sub(" ", text)
+
+
 class Unfilled(Exception):
     def __init__(self, stand_in: str, messages: list[str]) -> None:
         self.stand_in = stand_in
@@ -44,7 +49,7 @@ class Variables:
         self._values = {**dotenv, **os.environ}
         self._offline = offline
 
-    def fill(self, text: str, folder: Path, path: tuple[Step, ...], *, template: bool) -> str:
+    def fill(self, text: str, folder: Path, path: tuple[Step, ...], *, template: bool, shown: bool) -> str:
         """Raises Unfilled. Offline, a missing value is no problem, unless it is needed to find the tool files."""
         missing, malformed = [], []
 
@@ -59,7 +64,10 @@ class Variables:
             except LookupError as error:
                 missing.append(str(error))
                 return "unset"
-            self.secrets.update(credentials.in_variable(value, reference["name"] or "", path))
+            secrets = credentials.in_variable(value, reference["name"] or "", path)
+            self.secrets.update(secrets)
+            if any(secrets) and shown:
+                malformed.append("this would show the model a secret; put it in headers, query, body or form")
             if template and value.endswith("\\") and text.startswith("{", reference.end()):
                 malformed.append("the variable ends in a backslash, which would escape the { after it")
             return value.replace("{", "\\{") if template else value

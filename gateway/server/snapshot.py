@@ -19,12 +19,12 @@ class Reading:
 
     def __init__(self, path: Path, pool: Pool, *, offline: bool = False, public: bool = False) -> None:
         try:
-            self.settings = settings = load(path, offline=offline)
+            settings, problems = load(path, offline=offline), []
         except ConfigError as error:
-            partial = error.partial
-            more = _problems_of(lambda: Catalog(partial, pool)) if partial else []
-            raise ConfigError(error.problems + more, partial) from None
-        problems = _problems_of(lambda: self._compile_tools(pool)) + _problems_of(lambda: self._compile_routes(pool))
+            assert error.partial
+            settings, problems, public = error.partial, error.problems, False  # it may lack keys that the file has
+        self.settings = settings
+        problems += _problems_of(lambda: self._compile_tools(pool)) + _problems_of(lambda: self._compile_routes(pool))
         try:
             open_store(settings.config.store)
         except ValueError as error:

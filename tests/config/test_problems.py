@@ -2,12 +2,14 @@
 
 import json
 from copy import deepcopy
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gateway.config.settings import ConfigError
+from gateway.server.snapshot import check
 
 
 def test_all_problems_come_at_once_and_none_follows_from_another(project):
@@ -45,6 +47,23 @@ def test_all_problems_come_at_once_and_none_follows_from_another(project):
     assert [list(service.tools) for service in error.partial.services] == [["good"]]
 
 
+def test_problems_of_later_stages_come_with_the_rest(project):
+    upstreams = "{a: {base_url: 'http://a', api_key: '${UNSET}', profile: opnai}, b: {profile: '${UNSET}'}}"
+    project.write("gateway.yaml", f"upstreams: {upstreams}\nstore: redis://a:b\nmodels: {{m: c/m}}\ntools: [tools]")
+    project.service("tools: {t: {request: GET /, select: '[['}}")
+    with pytest.raises(ConfigError) as raised:
+        check(Path("gateway.yaml"), offline=False)
+    in_upstreams = {f"upstreams.{field}" for field in ("a.api_key", "a.profile", "b.base_url", "b.profile")}
+    fields = [problem.field for problem in raised.value.problems]
+    assert sorted(fields) == sorted({*in_upstreams, "store", "models.m", "tools.t.select"})
+
+
+def test_an_unset_variable_is_no_problem_offline(project):
+    upstreams = "{a: {base_url: 'http://a', profile: '${UNSET}'}}"
+    project.write("gateway.yaml", f"upstreams: {upstreams}\nstore: redis://a:${{UNSET}}\nmodels:\n  m: ${{UNSET}}")
+    assert check(Path("gateway.yaml"), offline=True).config.models == {}
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -66,6 +85,10 @@ def test_all_problems_come_at_once_and_none_follows_from_another(project):
             "keys.b.sha256: is the same as that of the key 'a'",
         ),
         ("store: postgres://db", "must be a redis://"),
+        ("store: ${UNSET:-}", "store.url: is empty"),
+        ("store: {prefix: a}", "store.url: is empty"),
+        ("keys: {a: {secret: $APP_KEY}}", "is written ${NAME}"),
+        ("keys: {a: {secret: os.environ/APP_KEY}}", "is written ${NAME}"),
         ("shutdown_timeout: 30", "duration with its unit"),
         ("loop: {max_rounds: 0}", "greater than or equal to 1"),
         ("loop: {max_rounds: true}", "must be a whole number"),
@@ -91,6 +114,8 @@ def test_a_mistake_in_the_config(project, text, expected):
         ("{a: {base_url: 'http://a', apikey: k}}", "Did you mean 'api_key'?"),
         ("{a: {base_url: a.example/v1}}", "http:// or https://"),
         ("{a: {base_url: 'http://a:port'}}", "http:// or https://"),
+        ("{a: {base_url: 'http://192.0.2.300'}}", "http:// or https://"),
+        ("{a: {base_url: 'http://a', headers: {Clé: a}}}", "a header name"),
         ("{a: {base_url: 'http://a?v=1'}}", "put it under query"),
         ("{a: {base_url: 'http://u:p@a'}}", "use auth"),
         ("{a: {base_url: 'http://a/v1/chat/completions'}}", "must end before"),
@@ -123,6 +148,8 @@ def test_a_mistake_in_an_upstream(project, upstreams, expected):
         ('{t: {request: GET /, headers: {A: "a\\nb"}}}', "one line"),
         ("{t: {request: GET /, headers: {A: 1, a: 2}}}", "the same header as A"),
         ("{t: {request: GET /, headers: {Content-Length: 1}}}", "set by the gateway"),
+        ("{t: {request: GET /, parameters: {properties: {a: {default: '${A_TOKEN:-abcd}'}}}}}", "show the model"),
+        ("{t: {request: GET /, description: 'Send ${A_TOKEN:-abcd}'}}", "show the model a secret"),
         ("{t: {request: GET /, cache: 30}}", "duration with its unit"),
         ("{get order: {request: GET /}}", "as providers require"),
         ("[t]", "must be a mapping"),
@@ -215,6 +242,6 @@ def test_any_values_load_or_are_reported(project, edits, offline):
     for name, data in files.items():
         project.write(name, json.dumps(data))
     try:
-        assert project.load(offline=offline).config.upstreams or offline
+        assert check(Path("gateway.yaml"), offline).config.upstreams
     except ConfigError as error:
         assert all(problem.message for problem in error.problems)

@@ -1,5 +1,7 @@
 import base64
+import html
 import json
+import re
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -21,6 +23,13 @@ SECRET = 'p@ss/w+rd "é" &=0123456789'
         json.dumps(json.dumps(SECRET)[1:-1])[1:-1],
         json.dumps(SECRET)[1:-1].replace("/", "\\/"),
         base64.b64encode(SECRET.encode()).decode(),
+        quote(base64.b64encode(SECRET.encode())),
+        base64.b64encode(json.dumps(SECRET)[1:-1].encode()).decode(),
+        quote(SECRET, safe="").lower(),
+        quote(quote(SECRET, safe="@")),
+        json.dumps(re.sub('[+&"é]', lambda found: f"\\u{ord(found[0]):04X}", SECRET))[1:-1],
+        json.dumps(json.dumps(SECRET)[1:-1].replace("/", "\\/"))[1:-1].replace("/", "\\/"),
+        html.escape(SECRET).replace("+", "&#43;").replace("/", "&#x2F;"),
     ],
 )
 def test_an_echo_is_masked_however_it_is_encoded(echo):
@@ -44,6 +53,7 @@ def test_no_secret_survives_wherever_it_lies(secrets, filler):
 
 def test_a_short_secret_is_masked_only_as_a_word():
     assert Redactor(["pass", "a"])("a passenger's pass") == "a passenger's ***"
+    assert Redactor([" pass "])(r"a%3Dpass\npass") == r"a%3D***\n***"
 
 
 def test_added_secrets_are_bounded_and_one_in_use_stays():
@@ -104,3 +114,58 @@ def test_a_config_gives_up_its_secrets_and_nothing_else(project, monkeypatch):
     shown = [value for value in variables.values() if "hid" not in value]
     shown += ["ollama", "shown-user", "shown-id", "first", "shown_column", "{shown_token}", "shown-text", "Bearer"]
     assert [redact(value) for value in shown] == shown
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "masked"),
+    [
+        ("ACCOUNT", "k9Xp2mQz7L", True),
+        ("LOGIN", "Passw0rd!", True),
+        ("STORE_NAME", "live_4eC39HqLyjWDarjtT1zdp7dc", True),
+        ("WAREHOUSE", "Rotterdam Distribution Centre", False),
+        ("CLOUD_PROJECT", "my-production-project", False),
+        ("WHERE", "eu-west-1", False),
+        ("SENDER", "orders@shop.example.com", False),
+        ("TENANT_ID", "3f2a9c1e-7b4d-4e8a-9c21-5d6e7f8a9b0c", False),
+        ("CHANNEL", "C024BE91L", False),
+        ("SINCE", "2024-01-01T00:00:00Z", False),
+    ],
+)
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("tools/shop.yaml", "service: s\nbase_url: http://a\ntools: {t: {request: POST /, body: {a: ['${V}']}}}"),
+        ("gateway.yaml", "upstreams: {u: {base_url: 'http://a'}}\nteams: {t: {attributes: {crm: '${V}'}}}"),
+    ],
+)
+def test_under_a_harmless_name_the_shape_decides(project, monkeypatch, file, text, variable, value, masked):
+    monkeypatch.setenv(variable, value)
+    redact = project.write(file, text.replace("${V}", f"${{{variable}}}")).load().redactor
+    assert redact(value) == ("***" if masked else value)
+
+
+def test_a_key_in_an_address_or_as_a_basic_user(project, monkeypatch):
+    monkeypatch.setenv("PART", "a8f3k2m9x7")
+    monkeypatch.setenv("DESK", "Zq8RmT3vLp")
+    project.write("tools/a.yaml", "service: a\nbase_url: http://a/${PART}\nauth: {basic: ['${DESK}', X]}\ntools: {}")
+    assert project.load().redactor("/a8f3k2m9x7/a Zq8RmT3vLp") == "/***/a ***"
+
+
+def test_secrets_that_are_written_out(project):
+    project.service("""
+        headers: {X-Shop: gh_16C7e42F292c6912E7, Cookie: "sid=a-session-value; u={caller.user}"}
+        tools:
+          t:
+            request: POST /hooks/Xy7Qp2Lm9Rt4Vb8N?page_token=first
+            body:
+              a: https://a/hooks/xk29fj38dk20slq9
+              password: {value: plain-words}
+              database_id: 8a3b5c7d9e1f4a2b8c6d0e9f7a5b3c1d
+              query: "mutation { productVariantsBulkUpdate { getOrderByIdAndName } }"
+    """)
+    redact = project.load().redactor
+    assert redact("gh_16C7e42F292c6912E7 a-session-value Xy7Qp2Lm9Rt4Vb8N xk29fj38dk20slq9 plain-words") == (
+        "*** *** *** *** ***"
+    )
+    shown = "first 8a3b5c7d9e1f4a2b8c6d0e9f7a5b3c1d productVariantsBulkUpdate getOrderByIdAndName"
+    assert redact(shown) == shown
