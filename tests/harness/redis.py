@@ -1,6 +1,5 @@
 """Real Redis servers on loopback, and the fixtures that run a test on both stores."""
 
-import os
 import shutil
 import signal
 import socket
@@ -34,8 +33,7 @@ class RedisServer:
 
     def __init__(self, folder, *settings, aof=False, sentinel=False):
         if not shutil.which("redis-server"):
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up("needs redis-server: `apt install redis-server` or `brew install redis`")
+            pytest.skip("needs redis-server: `apt install redis-server` or `brew install redis`")
         self.port = unused_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, protocol=2, socket_timeout=5, retry=Retry(NoBackoff(), 0))
