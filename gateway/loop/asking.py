@@ -73,7 +73,8 @@ class Asker:
 
     def _guessed_usage(self, rounds: Sequence[Round], turn: Turn | None, characters_heard: int) -> Json:
         characters = max(characters_heard, _characters(turn) if turn else 0)
-        return {"prompt_tokens": self._input_tokens(rounds), "completion_tokens": -(-characters // BYTES_PER_TOKEN)}
+        prompt_tokens = self._input_tokens([*self._memory.rounds, *rounds])
+        return {"prompt_tokens": prompt_tokens, "completion_tokens": -(-characters // BYTES_PER_TOKEN)}
 
     @cached_property
     def _request_tokens(self) -> int:

@@ -1,5 +1,7 @@
 """An embeddings request: one round, passed through."""
 
+import asyncio
+
 from gateway.loop.asking import charge
 from gateway.loop.job import Job
 from gateway.loop.scene import Outlet
@@ -33,6 +35,12 @@ class Embedding(Job):
         self._body.headers.update(self._meter.headers)
         step = self._report.begin("round", "", 1)
         step.status = "error"
-        target, self._body.body, usage = await self._route.embed(self._request.fields, step.trace_headers)
-        step.end, step.status = self._report.elapsed(), "stop"
+        try:
+            target, self._body.body, usage = await self._route.embed(self._request.fields, step.trace_headers)
+        except asyncio.CancelledError:  # the upstream may bill it all the same
+            charge(self._meter, step, self._route.targets[0], {"prompt_tokens": tokens})
+            raise
+        finally:
+            step.end = self._report.elapsed()
+        step.status = "stop"
         charge(self._meter, step, target, usage or {"prompt_tokens": tokens})

@@ -25,7 +25,7 @@ class TurnListener:
         answer, shown = self._scene.answer, False
         if not self._streamed:
             self._streamed = True
-            answer.begin()
+            answer.begin_turn()
         for event in events:
             if type(event) is Delta:
                 self.characters += len(event.text) or 4
@@ -48,7 +48,7 @@ class TurnListener:
         """Show a turn that came whole, from a plain reply or from the journal."""
         if self._streamed:
             return
-        self._scene.answer.begin()
+        self._scene.answer.begin_turn()
         self._scene.answer.show_turn(turn)
         for position, call in enumerate(turn.calls):
             self._open(position, call)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from fnmatch import translate
 from functools import lru_cache
 
@@ -16,12 +17,13 @@ from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import ToolDefinition
 from gateway.protocol.reading import BAD_JSON
 from gateway.protocol.request import ChatRequest, text_of
-from gateway.protocol.turns import Outcome
+from gateway.protocol.turns import Outcome, Round
 
 PROVIDER_TOOL_LIMIT = 128
 _RECENT_TEXT = 1000
 _MAX_PATTERNS = 1000  # characters in a request: compiling them holds up the whole worker
 _is_pattern = re.compile(r"[*?\[]").search
+_SPARE_SEARCH_TOOL = replace(SEARCH_TOOL, name="search_server_tools", encodings={})  # where its name is taken
 
 
 class Grant:
@@ -48,12 +50,14 @@ class Grants:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._select = lru_cache(maxsize=1024)(self._selection)
-        self._shared = lru_cache(maxsize=64)(
-            lambda _version, tools: Grant(tools)
-        )  # many keys and requests come to the same tools
+        # Many keys and requests come to the same tools.
+        self._shared = lru_cache(maxsize=64)(lambda _version, tools: Grant(tools))
 
     def of(self, key: Key, wanted: Sequence[str] = ("*",), hidden: Iterable[str] = ()) -> Grant:
-        hidden = frozenset(name for name in hidden if name in self._catalog.tools)
+        # Only what can matter is passed on, since clients choose these names and the cache keeps them.
+        tools = self._catalog.tools
+        wanted = [entry for entry in wanted if entry == "*" or entry in tools or _is_pattern(entry)]
+        hidden = frozenset(name for name in hidden if name in tools)
         return self._select(self._catalog.version, key.tools, tuple(wanted), hidden)
 
     def _selection(
@@ -86,23 +90,31 @@ class Offer:
         self.grant = grant
         self._request = request
         self._room = max(1, PROVIDER_TOOL_LIMIT - len(request.client_tools))
-        self._first_offer = min(FIRST_OFFER, max_tools - 1)
+        self._first_offer = min(FIRST_OFFER, max_tools - 1, self._room - 1)
         self._index: ToolIndex | None = None
         self.searches = len(grant.tools) > min(max_tools, self._room)
+        name_is_taken = SEARCH_TOOL.name in request.client_tool_names or SEARCH_TOOL.name in grant.tools
+        self.search_tool = _SPARE_SEARCH_TOOL if name_is_taken else SEARCH_TOOL
         self.definitions: list[ToolDefinition] = [] if self.searches else list(grant.definitions.values())
 
     async def choose(self, named: Iterable[str]) -> None:
         """Make the first offer of a large grant. `named` are the tools that the request insists on."""
         self._index = await self.grant.index()
-        recent = [text_of(message) for message in self._request.history[-4:] if message["role"] == "user"]
-        self.add([*self._index.search(" ".join(recent)[-_RECENT_TEXT:], self._first_offer), *named])
+        self.add([*self._index.search(_recent_words(self._request), self._first_offer), *named])
+
+    def add_used(self, rounds: Sequence[Round]) -> None:
+        """Rounds that are put back tell the model of tools, which it must then be able to call."""
+        names: list[str] = []
+        for round in rounds:
+            for call, outcome in zip(round.turn.calls, round.outcomes, strict=True):
+                names += [call.name, *outcome.found] if outcome else []
+        self.add(names[-FIRST_OFFER:])
 
     def add(self, names: Sequence[str]) -> None:
         """New tools go last, which keeps the start of the prompt the same, and push out the oldest if need be."""
         shown = {definition.name: definition for definition in self.definitions[1:]}
         shown |= {name: self.grant.definitions[name] for name in names if name in self.grant.definitions}
-        shown.pop(SEARCH_TOOL.name, None)
-        self.definitions = [SEARCH_TOOL, *list(shown.values())[max(0, len(shown) + 1 - self._room) :]]
+        self.definitions = [self.search_tool, *list(shown.values())[max(0, len(shown) + 1 - self._room) :]]
 
     def search(self, arguments: str) -> Outcome:
         try:
@@ -113,3 +125,12 @@ class Offer:
         if not found:
             return Outcome("ok", "No tool matches. Try other words, or tell the user that this cannot be done.")
         return Outcome("ok", f"These tools can now be called: {', '.join(found)}.", found=found)
+
+
+def _recent_words(request: ChatRequest) -> str:
+    """The user's last two messages. Of a long one, both ends, since the question may come before what is pasted."""
+    questions = [message for message in request.history if message["role"] == "user"]
+    texts = [text_of(message) for message in questions[-2:]]
+    if texts and len(texts[-1]) > _RECENT_TEXT:
+        return f"{texts[-1][: _RECENT_TEXT // 2]} {texts[-1][-_RECENT_TEXT // 2 :]}"
+    return " ".join(texts)[-_RECENT_TEXT:]

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -40,6 +39,10 @@ class Memory:
         self._restored: dict[PastAnswer, list[Round]] = {}
         self._conversation: Conversation | None = None
 
+    @property
+    def rounds(self) -> list[Round]:
+        return [part for part in self.history if isinstance(part, Round)]
+
     async def _read_conversation(self) -> Conversation:
         if self._conversation is None:
             self._conversation = await aside_if_large(len(self._request.body), Conversation, self._request)
@@ -48,11 +51,12 @@ class Memory:
     async def recall(self, *, look_up: bool, needs_store: bool) -> None:
         """Make `history` fit to send, in at most one round trip."""
         request = self._request
-        if not (request.has_calls or (request.has_answers and look_up and self._ttl and self._caller.user)):
+        look_up = look_up and request.has_answers and self._may_be_kept(request.has_calls, "")
+        if not (look_up or request.has_relayed_calls):
             return
         past = (await self._read_conversation()).answers
-        known = [answer for answer in past if self._may_be_kept(answer.has_calls, answer.token)]
-        answers = known[::-1][:MAX_ANSWERS] if look_up else []
+        known = [answer for answer in past if look_up and self._may_be_kept(answer.has_calls, answer.token)]
+        answers = known[::-1][:MAX_ANSWERS]
         try:
             indexes = (self._index(answer.name, answer.has_calls, answer.token) for answer in answers)
             self._restore(answers, await asyncio.gather(*map(self._store.entries, indexes)))
@@ -60,7 +64,7 @@ class Memory:
             # Text can do without its past. A follow-up that has lost its first half might repeat a write.
             if needs_store and any(answer.has_calls and answer.is_pending for answer in answers):
                 raise
-        if self._restored or any(answer.token for answer in past):
+        if self._restored or request.has_relayed_calls:
             self._rebuild()
 
     def shed(self) -> bool:
@@ -79,17 +83,20 @@ class Memory:
         rounds = [Round(_for_upstream(round.turn), round.outcomes) for round in rounds]
         conversation = await self._read_conversation()
         if returned:
-            name = conversation.name_of_calls([(call.id, call.name) for call in returned])
+            name = conversation.name_of_calls(returned, shows_ids=not self._request.v1)
             value, lifetime = msgspec.json.encode(_Kept(rounds)), float(MIXED_LIFETIME)
         else:
             name, value, lifetime = conversation.name_of_text(text), _bounded(rounds), self._ttl
         if not value:
             return
         run = digest([(round.turn.text, round.turn.calls, [o and o.text for o in round.outcomes]) for round in rounds])
-        kept = self._store.enter(self._index(name, bool(returned), token), f"{run}:{token}", value, lifetime, _RIVALS)
-        wrote = any(outcome and outcome.write for round in rounds for outcome in round.outcomes)
-        with suppress(*(() if returned and wrote else (StoreError,))):
-            await kept
+        try:
+            await self._store.enter(
+                self._index(name, bool(returned), token), f"{run}:{token}", value, lifetime, _RIVALS
+            )
+        except StoreError:
+            if returned and any(outcome and outcome.write for round in rounds for outcome in round.outcomes):
+                raise  # or the follow-up would not know of the write
 
     def _may_be_kept(self, has_calls: bool, token: str) -> bool:
         return has_calls or bool(self._ttl and (self._caller.user or token))

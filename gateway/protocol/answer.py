@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from gateway.protocol.errors import ApiError
 from gateway.protocol.events import Delta, Envelope
+from gateway.protocol.joining import joined, shifted, summed
 from gateway.protocol.request import ChatRequest
 from gateway.protocol.turns import Call, Json, Turn
 
@@ -23,19 +25,19 @@ class Body:
 
 
 class Answer(Body, ABC):
-    def __init__(self, request: ChatRequest) -> None:
+    def __init__(self, request: ChatRequest, has_tools: bool) -> None:
         super().__init__()
         self.envelope = Envelope(request.model)
-        self.holds_text = False  # only the last round's text is sent, and at the end
-        self.texts: list[str] = []  # of each round that the client gets any from
+        self._holds_text = has_tools and request.wants_json  # only the last round's text is sent, and at the end
+        self._texts: list[str] = []  # of each round that the client gets any from
         self._v1 = request.v1
         self._usage: Json = {}
 
     @property
     def text(self) -> str:
-        return _BETWEEN_ROUNDS.join(self.texts)
+        return _BETWEEN_ROUNDS.join(self._texts)
 
-    def begin(self) -> None:
+    def begin_turn(self) -> None:
         """An upstream has answered, so the headers may go."""
 
     def show_delta(self, delta: Delta) -> bool:
@@ -56,12 +58,12 @@ class Answer(Body, ABC):
         """Take an entry of `server_tool_calls`, new or changed."""
 
     def end_round(self, turn: Turn) -> None:
-        if self.holds_text:
-            self.texts.clear()
+        if self._holds_text:
+            self._texts.clear()
         if turn.text:
-            self.texts.append(turn.text)
+            self._texts.append(turn.text)
         if turn.usage:
-            self._usage = _merged(self._usage, turn.usage, join_text=False)
+            self._usage = summed(self._usage, turn.usage)
 
     def restart(self) -> None:
         """The run has turned out to be a retry, and the earlier run's rounds follow."""
@@ -71,16 +73,24 @@ class Answer(Body, ABC):
     def finish(self, turn: Turn, returned: Sequence[Call]) -> None:
         """End with the last turn, and those of its calls that are the client's."""
 
+    def _placed(self, annotations: list[Any]) -> list[Any]:
+        """This round's citations, counted from the start of the answer."""
+        before = () if self._holds_text else self._texts
+        return shifted(annotations, sum(len(text) + len(_BETWEEN_ROUNDS) for text in before))
+
     def _reason(self, turn: Turn) -> str:
         return "function_call" if self._v1 and turn.finish == "tool_calls" else turn.finish
 
 
 class StreamedAnswer(Answer):
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
-        self.begun = False
+    def __init__(self, request: ChatRequest, has_tools: bool) -> None:
+        super().__init__(request, has_tools)
+        self.begun = self._finished = False
+        self._has_tools = has_tools
         self._include_usage = request.include_usage
         self._chunks: list[bytes] = []
+        self._held: list[bytes] = []
+        self._annotations: list[Any] = []
         self._indexes: dict[str, tuple[int, bool]] = {}  # of each call shown: its index, and whether it is custom
         self._calls_shown = 0
         self._round_spoke = False
@@ -96,23 +106,41 @@ class StreamedAnswer(Answer):
         return events
 
     def keep_alive(self) -> None:
-        self.begin()
-        self._chunks.append(self.envelope.chunk({}))
+        if not self._finished:
+            self._begin()
+            self._chunks.append(self.envelope.chunk({}))
 
-    def begin(self) -> None:
+    def begin_turn(self) -> None:
+        self._begin()
+        if self._holds_text:
+            self._held, self._annotations = [], []
+
+    def _begin(self) -> None:
         if not self.begun:
             self.begun = True
             self._chunks.append(self.envelope.chunk({"role": "assistant", "content": ""}))
 
     def show_delta(self, delta: Delta) -> bool:
+        chunk = delta.chunk
+        if (self._texts or not delta.text) and self._has_tools and chunk.find(b'"annotations"') >= 0:
+            chunk = self._without_annotations(chunk)
         if delta.text and not self._round_spoke:
-            if self.holds_text:
+            if self._holds_text:
+                self._held.append(chunk)
                 return False
             self._round_spoke = True
-            if self.texts:
+            if self._texts:
                 self._chunks.append(self.envelope.chunk({"content": _BETWEEN_ROUNDS}))
-        self._chunks.append(delta.chunk)
+        self._chunks.append(chunk)
         return True
+
+    def _without_annotations(self, chunk: bytes) -> bytes:
+        """Those of all rounds go in one chunk at the end, since the SDKs cannot join two lists of them."""
+        fields = msgspec.json.decode(chunk)
+        match fields["choices"]:
+            case [{"delta": {"annotations": list()} as delta}]:
+                self._annotations += self._placed(delta.pop("annotations"))
+        return _encode(fields)
 
     def show_turn(self, turn: Turn) -> None:
         if self._muted_rounds and turn.calls:
@@ -150,17 +178,17 @@ class StreamedAnswer(Answer):
 
     def restart(self) -> None:
         super().restart()
-        self._muted_rounds = (
-            self._rounds if self.texts and not self.holds_text else 0
-        )  # the client has those rounds, in other words
+        # The client has the rounds so far, in other words.
+        self._muted_rounds = self._rounds if self._texts and not self._holds_text else 0
         self._rounds = 0
 
     def finish(self, turn: Turn, returned: Sequence[Call]) -> None:
-        if self.holds_text and turn.text:
-            self._chunks.append(self.envelope.chunk({"content": turn.text}))
+        self._finished = True
+        self._chunks += self._held
+        if self._annotations:
+            self._chunks.append(self.envelope.chunk({"annotations": self._annotations}))
         head = self.envelope.fields("chat.completion.chunk")
         choice = {**turn.choice_extra, "index": 0, "delta": {}, "finish_reason": self._reason(turn)}
-        choice.pop("logprobs", None)  # they came with the text
         self._chunks.append(_encode({**turn.completion_extra, **head, "choices": [choice]}))
         if self._include_usage and self._usage:
             self._chunks.append(_encode({**turn.completion_extra, **head, "choices": [], "usage": self._usage}))
@@ -171,21 +199,30 @@ class StreamedAnswer(Answer):
 
 
 class PlainAnswer(Answer):
-    def __init__(self, request: ChatRequest) -> None:
-        super().__init__(request)
+    def __init__(self, request: ChatRequest, has_tools: bool) -> None:
+        super().__init__(request, has_tools)
         self._entries: dict[str, Json] = {}
         self._message_extra: Json = {}
+        self._logprobs: Json = {}
 
     def show_progress(self, entry: Json) -> None:
         self._entries[entry["id"]] = entry
 
     def end_round(self, turn: Turn) -> None:
+        extra, logprobs = turn.message_extra, turn.choice_extra.get("logprobs")
+        if self._holds_text:  # what describes the earlier text goes with it
+            self._message_extra.pop("annotations", None)
+            self._logprobs = {}
+        if self._texts and isinstance(extra.get("annotations"), list):
+            extra = extra | {"annotations": self._placed(extra["annotations"])}
+        self._message_extra = joined(self._message_extra, extra)
+        if isinstance(logprobs, dict):
+            self._logprobs = summed(self._logprobs, logprobs)
         super().end_round(turn)
-        self._message_extra = _merged(self._message_extra, turn.message_extra, join_text=True)
 
     def restart(self) -> None:
         super().restart()
-        self.texts, self._entries, self._message_extra = [], {}, {}
+        self._texts, self._entries, self._message_extra, self._logprobs = [], {}, {}, {}
 
     def finish(self, turn: Turn, returned: Sequence[Call]) -> None:
         message = {"role": "assistant", "content": self.text or turn.text, **self._message_extra}
@@ -193,6 +230,8 @@ class PlainAnswer(Answer):
         if calls:
             message |= {"function_call": calls[0]["function"]} if self._v1 else {"tool_calls": calls}
         choice = {**turn.choice_extra, "index": 0, "message": message, "finish_reason": self._reason(turn)}
+        if self._logprobs:
+            choice["logprobs"] = self._logprobs
         completion = {**turn.completion_extra, **self.envelope.fields("chat.completion")}
         completion["choices"] = [choice, *turn.other_choices]
         if self._usage:
@@ -205,19 +244,3 @@ class PlainAnswer(Answer):
 def _wire_call(call_id: str, call: Call) -> Json:
     kind, field = ("custom", "input") if call.custom else ("function", "arguments")
     return {**call.extra, "id": call_id, "type": kind, kind: {"name": call.name, field: call.arguments}}
-
-
-def _merged(total: Json, more: Json, *, join_text: bool) -> Json:
-    """Add one round's counts, lists and (if asked) texts to those of the rounds before."""
-    if not total:
-        return more
-    merged = dict(total)
-    for name, value in more.items():
-        before = total.get(name)
-        if isinstance(before, dict) and isinstance(value, dict):
-            merged[name] = _merged(before, value, join_text=join_text)
-        elif {type(before), type(value)} in ({int}, {float}, {int, float}, {list}, {str} if join_text else None):
-            merged[name] = before + value
-        elif value is not None:
-            merged[name] = value
-    return merged

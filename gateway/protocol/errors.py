@@ -15,6 +15,7 @@ class ApiError(Exception):
         param: str | None = None,
         kind: str | None = None,
         headers: dict[str, str] | None = None,
+        extra: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -23,6 +24,8 @@ class ApiError(Exception):
         self.param = param
         self.kind = kind or _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
         self.headers = headers or {}
+        self.extra = extra or {}  # what else an upstream's error held
 
     def body(self) -> dict[str, Any]:
-        return {"error": {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}}
+        known = {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}
+        return {"error": self.extra | known}

@@ -10,8 +10,8 @@ from msgspec import Meta, Raw, Struct
 from gateway.protocol import v1_functions
 from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import Messages, parse_messages
-from gateway.protocol.reading import read_json
-from gateway.protocol.turns import Json
+from gateway.protocol.reading import read_json, require_utf8
+from gateway.protocol.turns import Json, is_relayed
 
 _Name = Annotated[str, Meta(min_length=1, max_length=512)]
 _Count = Annotated[int, Meta(ge=1)]
@@ -53,6 +53,7 @@ class ModelRequest:
     def __init__(self, body: bytes, deployment: str | None = None) -> None:
         """`deployment` is the model that Azure's path names, which counts over the body's."""
         self.body = body.removeprefix(codecs.BOM_UTF8)
+        require_utf8(self.body)
         self.fields: dict[str, Raw] = read_json(self.body, dict[str, Raw])
         if deployment:
             self.fields["model"] = Raw(msgspec.json.encode(deployment))
@@ -61,6 +62,9 @@ class ModelRequest:
         }
         self._require("model")
         del self.fields["model"]
+        for name in self.fields:
+            if name.lower() == "model":  # a server written in Go would take it for the model, past the key's grant
+                raise ApiError(400, f"The request has '{name}' beside 'model'.", param=name)
         self.model: str = self._known["model"]
         self.user: str | None = self._known.get("safety_identifier") or self._known.get("user") or None
 
@@ -93,6 +97,9 @@ class ChatRequest(ModelRequest):
         roles = {shape.role for shape in shapes}
         self.has_answers = "assistant" in roles
         self.has_calls = "function" in roles or any(shape.tool_calls for shape in shapes)
+        self.has_relayed_calls = self.has_calls and any(
+            is_relayed(call.id) for shape in shapes for call in shape.tool_calls or ()
+        )
         if "function" in roles:
             self.messages = msgspec.json.encode(v1_functions.as_tool_messages(parse_messages(self.messages)))[1:-1]
         for name in _REWORDED:
@@ -113,9 +120,9 @@ def tool_name(tool: object, field: str) -> str:
     match tool:
         case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
             return name
-        case {"type": str(kind)} if kind not in ("function", "custom"):
+        case dict() if tool.get("type") not in ("function", "custom"):
             return ""
-    raise ApiError(400, f"""Each tool in '{field}' needs a type and a name, as in {_EXAMPLE}.""", param=field)
+    raise ApiError(400, f"""Each tool in '{field}' needs a name, as in {_EXAMPLE}.""", param=field)
 
 
 _EXAMPLE = '{"type": "function", "function": {"name": "..."}}'

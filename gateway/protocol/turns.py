@@ -10,6 +10,10 @@ Status = Literal["ok", "cached", "duplicate", "invalid", "denied", "limited", "f
 SERVER_CALL_PREFIX = "tw_"
 
 
+def is_relayed(call_id: str | None) -> bool:
+    return call_id is not None and call_id.startswith(SERVER_CALL_PREFIX)
+
+
 class Call(Struct, omit_defaults=True):
     id: str  # the upstream's own; minted where it gave none, and unique in its turn
     name: str

@@ -8,16 +8,16 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 
-from gateway.policy.keys import Key, Keys
+from gateway.policy.keys import Key
 from gateway.protocol.errors import ApiError
 from gateway.server.gateway import Gateway
 
 Headers = Mapping[bytes, bytes]
 
 
-def authenticate(keys: Keys, headers: Headers) -> Key:
-    scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
-    return keys.authenticate(headers.get(b"api-key") or (secret.strip() if scheme.lower() == b"bearer" else None))
+def secret_in(headers: Headers) -> bytes:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return headers.get(b"api-key") or (token.strip() if scheme.lower() == b"bearer" else b"")
 
 
 def refuse_web_pages(method: str, headers: Headers) -> None:
@@ -55,7 +55,7 @@ CurrentGateway = Annotated[Gateway, Depends(_gateway)]
 
 
 async def _key(request: Request, gateway: CurrentGateway) -> Key:
-    return authenticate(gateway.snapshot.keys, dict(request.scope["headers"]))
+    return gateway.snapshot.keys.authenticate(secret_in(dict(request.scope["headers"])))
 
 
 CurrentKey = Annotated[Key, Depends(_key)]

@@ -12,7 +12,7 @@ from gateway.protocol.answer import Body, PlainAnswer, StreamedAnswer
 from gateway.protocol.errors import ApiError
 from gateway.protocol.large import aside_if_large
 from gateway.protocol.request import ChatRequest, ModelRequest
-from gateway.server.access import Headers, authenticate
+from gateway.server.access import Headers, secret_in
 from gateway.server.gateway import Gateway
 from gateway.server.order import read_order, route_for
 from gateway.server.outlet import PlainOutlet, StreamOutlet, send_error
@@ -42,7 +42,7 @@ class Exchange:
             gateway.record(report)
 
         try:
-            key = authenticate(snapshot.keys, self._headers)
+            key = snapshot.keys.authenticate(secret_in(self._headers))
             report.key, report.team = key.name, key.team
             make_job = self._chat if report.operation == "chat" else self._embedding
             job, outlet = await make_job(key, await self._read_body(), path["deployment"], report)
@@ -69,12 +69,10 @@ class Exchange:
         request = await aside_if_large(len(body), ChatRequest, body, deployment)
         report.model, report.stream = request.model, request.stream
         order = read_order(self._snapshot, key, request, self._headers)
-        answer = StreamedAnswer(request) if request.stream else PlainAnswer(request)
+        answer = (StreamedAnswer if request.stream else PlainAnswer)(request, bool(order.grant.tools))
         answer.headers["x-request-id"] = report.request_id
-        if isinstance(answer, StreamedAnswer):
-            outlet: PlainOutlet = StreamOutlet(answer, self._send)
-        else:
-            outlet = PlainOutlet(answer, self._send)
+        send = self._send
+        outlet = StreamOutlet(answer, send) if isinstance(answer, StreamedAnswer) else PlainOutlet(answer, send)
         return Run(order, self._snapshot.policies, answer, outlet, report), outlet
 
     async def _embedding(

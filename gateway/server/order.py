@@ -2,17 +2,16 @@
 
 import re
 
-from gateway.config.gateway import Relay
 from gateway.loop.run import Order
 from gateway.policy.keys import Caller, Key
 from gateway.protocol.errors import ApiError
 from gateway.protocol.request import ChatRequest
-from gateway.server.access import Headers
+from gateway.server.access import Headers, secret_in
 from gateway.server.snapshot import Snapshot
 from gateway.upstreams.router import Route
 
 # Clients that hand the stream to their app as it is. Agent frameworks would run relayed calls again.
-_PLAIN_CLIENTS = re.compile(rb"(?:Async)?(?:Azure)?OpenAI\w*/|curl/|HTTPie/|python-(?:httpx2?|requests)/")
+_PLAIN_CLIENTS = re.compile(rb"(?:Async)?(?:Azure)?OpenAI[\w:]*/|curl/|HTTPie/|python-(?:httpx2?|requests)/")
 _MAX_IDEMPOTENCY_KEY = 255
 
 
@@ -35,7 +34,7 @@ def read_order(snapshot: Snapshot, key: Key, request: ChatRequest, headers: Head
     idempotency_key = _text(headers, b"idempotency-key") or None
     if idempotency_key and len(idempotency_key) > _MAX_IDEMPOTENCY_KEY:
         raise ApiError(400, f"An Idempotency-Key may have at most {_MAX_IDEMPOTENCY_KEY} characters.")
-    read_by_tools = {name: value for name in granted.caller_headers if (value := _text(headers, name.encode()))}
+    read_by_tools = _passed_on(snapshot, headers, granted.caller_headers) if granted.caller_headers else {}
     return Order(
         request,
         Caller(key, request.user, read_by_tools),
@@ -48,6 +47,13 @@ def read_order(snapshot: Snapshot, key: Key, request: ChatRequest, headers: Head
     )
 
 
+def _passed_on(snapshot: Snapshot, headers: Headers, names: list[str]) -> dict[str, str]:
+    """The headers that tools read. One that holds the client's key counts as missing."""
+    secret = secret_in(headers) if snapshot.keys.required else None
+    sent = (name for name in names if (value := headers.get(name.encode())) and not (secret and secret in value))
+    return {name: _text(headers, name.encode()) for name in sent}
+
+
 def _wanted_tools(key: Key, request: ChatRequest, headers: Headers) -> list[str] | None:
     if request.server_tools is not None:
         return request.server_tools
@@ -57,7 +63,7 @@ def _wanted_tools(key: Key, request: ChatRequest, headers: Headers) -> list[str]
 
 
 def _relays(key: Key, request: ChatRequest, headers: Headers) -> bool:
-    mode: Relay | str = _text(headers, b"x-toolway-relay").lower() or key.relay
+    mode = _text(headers, b"x-toolway-relay").lower() or key.relay
     if mode not in ("auto", "always", "never"):
         raise ApiError(400, "The header X-Toolway-Relay must be auto, always or never.")
     if mode != "auto":

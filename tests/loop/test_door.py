@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 import pytest
+from aiohttp import web
 
 from gateway.config.settings import ConfigError
 from gateway.server.snapshot import check
-from tests.harness.gateway import QUESTION, write_config
-from tests.harness.model import calls
-from tests.harness.shop import answer, order, refund, shop
+from tests.harness.backend import eventually, streamed
+from tests.harness.gateway import QUESTION, service, tool, write_config
+from tests.harness.model import USAGE, call, calls, event
+from tests.harness.shop import answer, never, order, refund, shop
 
 APP, OTHER = "sk-app-0123456789abcdef", "sk-other-0123456789abcdef"
 CHAT = "/v1/chat/completions"
@@ -114,7 +118,10 @@ def test_bad_input_gets_an_error_that_names_the_cause(serve, model, api):
     for body, status, words in [
         (b'{"model": ', 400, "truncated"),
         (b"[]", 400, "object"),
-        (b'{"model": "\xff", "messages": []}', 400, "model"),
+        (b'{"model": "m", "messages": [{"role": "user", "content": "caf\xe9"}]}', 400, "not UTF-8, at byte 60"),
+        (BODY | {"messages": [{"role": "user", "content": "Cut \ud83d"}]}, 400, "half of a surrogate pair"),
+        (BODY | {"novel": ["\\ud83d \U0001f600 \ude00"]}, 400, "\\ude00 is half"),
+        (BODY | {"Model": "big"}, 400, "'Model'"),
         (b'{"model":"m","x":' + b"[" * 200_000 + b"]" * 200_000 + b"}", 400, "nested too deeply"),
         ({"messages": QUESTION}, 400, "'model'"),
         ({"model": "m"}, 400, "'messages'"),
@@ -146,3 +153,90 @@ def test_other_endpoints_say_what_is_served(serve):
         gateway.client().responses.create(model="m", input="Hi")
     assert raised.value.request_id
     assert gateway.http.get(CHAT).status_code == 405
+
+
+def test_a_tool_that_reads_a_header_never_gets_the_clients_key(serve, model, api):
+    forwarding = shop(api, headers={"Authorization": "{caller.headers.authorization}"})
+    gateway = serve(forwarding, keys={"app": {"secret": APP, "tools": ["*"]}})
+    model.script(calls(order()), "Done.", calls(order()), "Done.")
+    assert answer(gateway, key=APP)["statuses"] == ["denied"]
+    assert answer(gateway, key="the-users-token", extra_headers={"api-key": APP})["statuses"] == ["ok"]
+    assert [seen.headers["authorization"] for seen in api.seen] == ["Bearer the-users-token"]
+
+
+def test_a_body_may_be_nested_200_deep(serve, model, api):
+    nested = json.loads("[" * 197 + "]" * 197)
+    model.script(calls(refund()), "Done.")
+    assert answer(serve(shop(api)), user="ann", messages=[QUESTION[0] | {"novel": nested}])["statuses"] == ["ok"]
+
+
+def test_with_no_server_tool_a_request_and_its_reply_pass_unchanged(serve, model):
+    history = [{"role": "assistant", "tool_calls": [order()]}, {"role": "tool", "tool_call_id": "1", "content": "x"}]
+    fields = {"n": 2, "logprobs": True, "tools": [{"google_search": {}}], "tool_choice": "any", "novel": [1]}
+    request = BODY | fields | {"messages": QUESTION + history}
+    head = {"id": "c", "created": 1, "model": "m-1", "system_fingerprint": "f"}
+    said = {"role": "assistant", "content": "Hi", "annotations": [{"type": "novel"}], "novel": 1}
+    choices = [{"index": n, "logprobs": {"content": [{"token": "Hi"}]}, "finish_reason": "stop"} for n in range(2)]
+    usage = {"usage": USAGE | {"cost": 0.5}}
+    completion = head | usage | {"object": "chat.completion", "choices": [c | {"message": said} for c in choices]}
+    model.script(completion)
+    gateway = serve()
+    assert gateway.http.post(CHAT, json=request).json() == completion
+    assert model.requests == [request]
+
+    chunks = [head | {"choices": [choice | {"delta": said}]} for choice in choices]
+    model.script(streamed(*map(event, [*chunks, head | usage | {"choices": []}]), b"data: [DONE]\n\n"))
+    *chunks, last = (c.to_dict() for c in gateway.ask(stream=True, n=2, stream_options={"include_usage": True}))
+    assert (head | usage).items() <= last.items()
+    for number, expected in enumerate(choices):
+        pieces = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == number]
+        assert {name: value for piece in pieces for name, value in piece["delta"].items()} == said
+        assert expected.items() <= {name: value for piece in pieces for name, value in piece.items()}.items()
+
+
+def test_an_upstreams_error_keeps_its_other_fields_but_no_secret(serve, model):
+    error = {"message": "Filtered.", "type": "t", "param": "p", "code": "c", "innererror": {"hate": True}}
+    headers = {"x-should-retry": "false", "retry-after": "9"}
+    model.script(web.json_response({"error": error | {"sent": [OTHER]}}, status=409, headers=headers))
+    reply = serve(upstreams={"up": {"base_url": model.base_url, "api_key": OTHER}}).http.post(CHAT, json=BODY)
+    assert reply.status_code == 409 and headers.items() <= dict(reply.headers).items()
+    assert error.items() <= reply.json()["error"].items() and OTHER not in reply.text
+
+
+def test_embeddings_are_charged_when_the_client_leaves(serve, model):
+    model.on("POST /v1/embeddings", never)
+    gateway = serve(keys={"app": {"secret": APP, "limits": {"tokens": "5000/day"}}})
+    with closing(HTTPConnection("127.0.0.1", gateway.port)) as line:
+        line.request("POST", "/v1/embeddings", json.dumps({"model": "m", "input": "word " * 800}), {"api-key": APP})
+        eventually(lambda: model.seen)
+    eventually(lambda: model.abandoned and not len(gateway.gateway.runs))
+    eventually(lambda: gateway.http.get("/v1/usage", headers={"api-key": APP}).json()["data"])
+    assert gateway.http.get("/v1/usage", headers={"api-key": APP}).json()["limits"][0]["used"] >= 1000
+
+
+@pytest.fixture
+def large(serve, api):
+    topics = [f"stock_{number}" for number in range(50)]
+    api.on("*", {})
+    return serve(service(api, {name: tool(f"GET /{name}") for name in [*topics, "weather", "invoice"]}))
+
+
+def test_a_large_offer_follows_the_question_past_calls_and_pasted_text(large, model):
+    made = call("pick_colour")
+    step = [{"role": "assistant", "tool_calls": [made]}, {"role": "tool", "tool_call_id": made["id"], "content": "x"}]
+    large.ask(messages=[{"role": "user", "content": "The weather in this log?" + " zz" * 900}, *step * 3])
+    assert offered(model) == ["search_tools", "weather"]
+
+
+def test_a_large_offer_keeps_its_best_matches_beside_many_client_tools(large, model):
+    own = [{"type": "function", "function": {"name": f"own_{number}"}} for number in range(125)]
+    large.ask(messages=[{"role": "user", "content": "Weather and stock?"}], tools=own)
+    assert offered(model)[125:] == ["search_tools", "weather", "stock_0"]
+
+
+def test_found_tools_stay_on_offer_and_a_client_may_have_a_search_tool_too(large, model):
+    own, made = [{"type": "function", "function": {"name": "search_tools"}}], call("search_tools")
+    model.script(calls(call("search_server_tools", query="invoice")), calls(made), "Done.")
+    asked = large.ask(tools=own).choices[0].message
+    large.ask(tools=own, messages=[*QUESTION, asked, {"role": "tool", "tool_call_id": made["id"], "content": "x"}])
+    assert offered(model) == ["search_tools", "search_server_tools", "invoice"]

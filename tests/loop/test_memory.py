@@ -12,6 +12,7 @@ from gateway.policy.conversation import Conversation
 from gateway.policy.memory import MAX_STORED
 from gateway.protocol.prompt import parse_messages
 from gateway.protocol.request import ChatRequest
+from tests.harness.backend import eventually
 from tests.harness.gateway import QUESTION
 from tests.harness.model import Say, call, calls
 from tests.harness.shop import PICK, answer, both_ways, order, refund, shop
@@ -197,3 +198,49 @@ def test_no_relayed_call_goes_upstream_without_its_result(script):
     asked = [made["id"] for message in sent for made in message.get("tool_calls", ())]
     assert asked == [message["tool_call_id"] for message in sent if message["role"] == "tool"]
     assert [m["content"] for m in sent].count("Words.") == [m["content"] for m in messages].count("Words.")
+
+
+def numbered(shade):
+    """A call to the client from an upstream that gives every turn the same ids."""
+    return call("pick_colour", shade=shade, amount=1.0) | {"id": "call_0"}
+
+
+def followed_up(made):
+    return [said("assistant", None, tool_calls=[made]), said("tool", "blue", tool_call_id=made["id"])]
+
+
+def test_reused_call_ids_bring_back_each_steps_own_round(serve, model, api):
+    gateway, messages = serve(shop(api)), list(QUESTION)
+    model.script(calls(order("A"), numbered("x")), calls(order("B"), numbered("x")), calls(numbered("x")), "Done.")
+    for second in range(4):
+        gateway.ask(messages=[said("system", f"It is {second} s past noon."), *messages], tools=[PICK], user="ann")
+        messages += followed_up(call("pick_colour", '{"amount":1,"shade":"x"}') | {"id": "call_0"})
+    assert model.results() == ['{"order": "A"}', "blue", '{"order": "B"}', "blue", "blue"]
+
+
+@pytest.mark.parametrize(("customer", "shade"), [("Bob", "x"), ("Ann", "y")])
+def test_reused_call_ids_bring_back_no_other_conversations_round(serve, model, api, customer, shade):
+    gateway = serve(shop(api))
+    model.script(calls(order(), numbered("x")), "Done.")
+    gateway.ask(messages=[said("system", "You serve Ann."), *QUESTION], tools=[PICK])
+    gateway.ask(messages=[said("system", f"You serve {customer}."), *QUESTION, *followed_up(numbered(shade))])
+    assert model.results() == ["blue"]
+
+
+def test_a_v1_follow_up_is_whole_without_its_functions(serve, model, api):
+    gateway = serve(shop(api))
+    model.script(calls(refund(), call("pick_colour")), "Done.")
+    asked = gateway.ask(functions=[PICK["function"]]).choices[0].message
+    gateway.ask(messages=[*QUESTION, asked, said("function", "blue", name="pick_colour")])
+    _, restored, *results = model.requests[-1]["messages"]
+    assert [made["id"] for made in restored["tool_calls"]] == [result["tool_call_id"] for result in results]
+    assert model.results() == ['{"refund": 1}', "blue"]
+
+
+def test_restored_rounds_are_charged_when_the_upstream_gives_no_usage(serve, model, api):
+    gateway = serve(shop(api))
+    api.on("GET /order", web.Response(text="x" * 20_000))
+    model.script(calls(order()), "Shipped.", Say("Welcome.", usage=None))
+    gateway.ask(user="ann"), gateway.ask(user="ann", messages=FOLLOW_UP)
+    (row,) = eventually(lambda: [row for row in gateway.http.get("/v1/usage").json()["data"] if row["requests"] == 2])
+    assert row["tokens"] > 5000

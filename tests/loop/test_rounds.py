@@ -1,6 +1,8 @@
 """The loop, through a real server and the real SDK."""
 
+import gc
 import json
+from weakref import ref
 
 import openai
 import pytest
@@ -8,6 +10,7 @@ from aiohttp import web
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gateway.protocol.answer import Answer
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.gateway import QUESTION, fold
 from tests.harness.model import Say, call, calls, event
@@ -47,6 +50,7 @@ def test_server_calls_are_relayed_in_fragments_with_gapless_indices(serve, model
     [
         ({}, {"user-agent": "curl/8.5"}, {}, True),
         ({}, {"user-agent": "AsyncAzureOpenAI/Python 3"}, {}, True),
+        ({}, {"user-agent": "OpenAI::Client/Ruby 0.9"}, {}, True),
         ({}, {"user-agent": "OpenAI/JS 7", "x-stainless-helper-method": "runTools"}, {}, False),
         ({}, {"user-agent": "Agents/Python 0.30"}, {}, False),
         ({}, {}, {"tools": []}, False),
@@ -223,8 +227,8 @@ def test_only_the_last_text_is_sent_under_a_json_format(serve, model, api, strea
 def test_a_run_is_ended_by_its_timeout(serve, model, api, stream):
     api.on("GET /order", never)
     model.script(calls(order()))
-    with pytest.raises(openai.APIError, match=r"loop\.timeout of 0\.5s"):
-        answer(serve(shop(api), loop={"timeout": "500ms"}), stream)
+    with pytest.raises(openai.APIError, match=r"loop\.timeout of 2s"):
+        answer(serve(shop(api), loop={"timeout": "2s"}), stream)
     eventually(lambda: api.abandoned)
 
 
@@ -289,3 +293,68 @@ def test_a_folded_stream_equals_the_plain_answer(serve, model, api):
         assert views[0] == views[1]
 
     check()
+
+
+def sourced(text, made=()):
+    """A turn with a citation over all of its text, and that text's log probability."""
+    cited = [{"type": "url_citation", "url_citation": {"url": text, "start_index": 0, "end_index": len(text)}}]
+    choice = {"index": 0, "logprobs": {"content": [{"token": text, "logprob": -1}]}}
+    rest = {"annotations": cited, "tool_calls": [{"index": 0, **each} for each in made]}
+    rest["extra_content"] = {"signature": text}
+
+    def reply(seen):
+        if not seen.json.get("stream"):
+            return {"choices": [choice | {"message": {"content": text, **rest}, "finish_reason": "stop"}]}
+        choices = choice | {"delta": {"content": text}}, {"delta": rest}
+        return streamed(*(event({"choices": [each]}) for each in choices), b"data: [DONE]\n\n")
+
+    return reply
+
+
+@both_ways
+@pytest.mark.parametrize(("form", "texts"), [("text", ["First.", "Second."]), ("json_object", ["Second."])])
+def test_citations_and_log_probabilities_fit_the_text_that_is_sent(serve, model, api, stream, form, texts):
+    model.script(sourced("First.", [order()]), sourced("Second."))
+    chat = serve(shop(api)).client().chat.completions
+    request = {"model": "m", "messages": QUESTION, "response_format": {"type": form}}
+    if stream:
+        with chat.stream(**request) as helper:
+            (choice,) = helper.get_final_completion().choices
+    else:
+        (choice,) = chat.create(**request).choices
+        assert choice.message.extra_content == {"signature": "Second."}
+    citations = [note.url_citation for note in choice.message.annotations]
+    assert [choice.message.content[cited.start_index : cited.end_index] for cited in citations] == texts
+    assert [each.token for each in choice.logprobs.content] == texts
+
+
+def test_nothing_follows_the_end_of_a_stream(serve, monkeypatch):
+    monkeypatch.setattr("gateway.server.outlet.KEEP_ALIVE", 0)
+    gateway = serve(limits={"concurrent": 5})  # freeing the slot takes a moment
+    reply = gateway.http.post("/v1/chat/completions", json={"model": "m", "messages": QUESTION, "stream": True})
+    assert reply.text.endswith('"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n')
+
+
+@both_ways
+def test_however_a_run_ends_it_leaves_no_slot_or_object_behind(serve, model, api, monkeypatch, stream):
+    answers, make = [], Answer.__init__
+    monkeypatch.setattr(Answer, "__init__", lambda made, *given: make(made, *given) or answers.append(ref(made)))
+    gateway = serve(shop(api), limits={"concurrent": 1})
+    api.on("GET /order", never)
+    model.script(Say("Hm", pause=Gate()), calls(refund()), calls(order()), web.Response(status=400))
+    for is_waiting in (lambda: model.seen, lambda: api.sent("GET")):
+        with leaving(gateway, stream=stream, user="gone"):
+            eventually(is_waiting)
+        eventually(lambda: not len(gateway.gateway.runs))
+    with pytest.raises(openai.BadRequestError):
+        answer(gateway, stream)
+    model.script(lambda seen: "Done." if seen.json["messages"][1:] else calls(refund()))
+    for _ in range(10):
+        assert answer(gateway, stream, user="ann")["statuses"] == ["ok"]
+
+    def still_held():
+        gc.collect()
+        return sum(made() is not None for made in answers)
+
+    assert len(answers) == 13
+    eventually(lambda: still_held() <= 1)  # an idle connection may hold on to its last request
