@@ -10,7 +10,8 @@ def by_status(writes: bool, status: int, text: str, retry_after: float) -> Attem
     """For an HTTP status of 300 or more."""
     if writes and status == 303:  # "done, and the result is over there"
         return Attempt(Outcome("ok", f"The call was accepted; do not repeat it. {text}"))
-    if writes and (status >= 500 or status == 302):  # a 302 may follow a write, or send it to a login page
+    # A 302 may follow a write, or lead to a login page. Some servers answer 408 when their own handler is slow.
+    if writes and (status >= 500 or status in (302, 408)):
         return in_doubt(text, retry_after)
     return Attempt(Outcome("failed", text), retry_after if status in _PASSING else None)
 

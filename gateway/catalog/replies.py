@@ -51,14 +51,21 @@ class Answer:
 
     async def _success(self) -> Attempt:
         if self.fault:
-            return Attempt(self._shaper.unreadable(self.fault), None if self._tool.writes else 0)
-        if not self._data:
-            return Attempt(Outcome("ok", f"{self._status_line()}, with no content."))
-        if self._charset:
-            return Attempt(await self._shaper.success(self._content()))
+            outcome = self._shaper.unreadable(self.fault)
+            return Attempt(outcome, None if outcome.status == "ok" else 0)
+        if self._data and not self._charset:
+            return Attempt(self._binary())
+        outcome = Outcome("ok", "") if self._reply.status == 204 else await self._shaper.success(self._content())
+        outcome.text = outcome.text or f"{self._status_line()}, with no content."
+        return Attempt(outcome)
+
+    def _binary(self) -> Outcome:
         length = self._reply.headers.get("content-length", "")
         stated = int(length) if length.isdecimal() else None
-        return Attempt(self._shaper.binary(self._media_type, self._data, len(self._data) if self._whole else stated))
+        outcome = self._shaper.binary(self._media_type, self._data, len(self._data) if self._whole else stated)
+        if self._tool.config.ok_if and not outcome.images:
+            return self._shaper.unreadable("it is binary data, not JSON")
+        return outcome
 
     def _failure(self) -> Attempt:
         status, headers = self._reply.status, self._reply.headers

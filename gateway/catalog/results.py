@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from jmespath.parser import ParsedResult
 
+from gateway.catalog.faults import in_doubt
 from gateway.catalog.schema import Flaw
-from gateway.catalog.selecting import MISFIT, compile_expression, decode, is_false
+from gateway.catalog.selecting import MISFIT, compile_expression, decode, encode, is_false
 from gateway.config.secrets import Redactor
 from gateway.config.service import ToolConfig
 from gateway.protocol.large import LARGE, aside_if_large
@@ -52,7 +53,7 @@ class Shaper:
             return None
 
     async def success(self, content: Content) -> Outcome:
-        if not self.parses or not content.text:
+        if not self.parses:
             return Outcome("ok", self._shown(content, self._config.max_result))
         if not content.whole:
             return self.unreadable(f"it is over {MAX_PARSED >> 20} MB")
@@ -62,12 +63,14 @@ class Shaper:
         message = self._shown(content, min(_MAX_FAILURE, self._config.max_result)).strip()
         return self.redact(heading) + (f": {message}" if message else ".")
 
-    def unreadable(self, why: str) -> Outcome:
-        """For a call that was accepted. A write has then happened, whatever became of the reply."""
+    def unreadable(self, why: str, passed: bool = False) -> Outcome:
+        """For a 2xx. A write has then happened, unless that is for `ok_if` to say and it has not `passed`."""
+        text = f"The reply could not be read: {why}."
         if not self._config.writes:
-            return Outcome("failed", f"The reply could not be read: {why}.")
-        unchecked = " It may have reported a failure, so check the result." if self._ok_if else ""
-        return Outcome("ok", f"The call was accepted; do not repeat it. Its reply could not be read: {why}.{unchecked}")
+            return Outcome("failed", text)
+        if self._ok_if and not passed:
+            return in_doubt(text).outcome
+        return Outcome("ok", f"The call was accepted; do not repeat it. {text}")
 
     def binary(self, media_type: str, data: bytes, size: int | None) -> Outcome:
         """`data` may be only the start of it; `size` is that of the whole, where known."""
@@ -83,24 +86,29 @@ class Shaper:
             return {self.masked(key): self.masked(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.masked(item) for item in value]
-        return self.redact(value) if isinstance(value, str) else value
+        text = str(value)  # a secret may be all digits, and so a number in YAML
+        return value if (shown := self.redact(text)) == text else shown
 
     def _evaluate(self, content: Content) -> Outcome:
         try:
-            data = decode(content.text)
-        except BAD_JSON:
+            data = decode(content.text or "null")
+        except (ValueError, RecursionError):
             if content.is_json:  # not shown, since `select` may be there to hide some of it
                 return self.unreadable("it is not valid JSON")
             if not self._ok_if:
                 return Outcome("ok", self._shown(content, self._config.max_result))
             return self.unreadable(self.failure("it is not JSON", content))
+        passed = False
         try:
-            if self._ok_if and is_false(self._ok_if.search(data)):
+            passed = not (self._ok_if and is_false(self._ok_if.search(data)))
+            if not content.text:
+                return Outcome("ok", "") if passed else self.unreadable("it is empty")
+            if not passed:
                 return Outcome("failed", self.failure("The API reported a failure", _errors_first(data, content)))
             if self._select:
-                content = Content(msgspec.json.encode(self._select.search(data)).decode())
+                content = Content(encode(self._select.search(data)))
         except MISFIT:
-            return self.unreadable("it does not have the shape that this tool expects")
+            return self.unreadable("it does not have the shape that this tool expects", passed)
         return Outcome("ok", self._shown(content, self._config.max_result))
 
     def _shown(self, content: Content, limit: int) -> str:
@@ -121,7 +129,7 @@ def _errors_first(data: object, content: Content) -> Content:
     """GraphQL may put its errors after more data than a failure shows."""
     if not isinstance(data, dict) or len(content.text) <= _MAX_FAILURE:
         return content
-    return Content(msgspec.json.encode({key: data[key] for key in ("errors", "error") if key in data} | data).decode())
+    return Content(encode({key: data[key] for key in ("errors", "error") if key in data} | data))
 
 
 def _compact(text: str) -> str:

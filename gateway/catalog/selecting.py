@@ -1,5 +1,6 @@
 """JMESPath over a JSON reply."""
 
+import json
 from typing import Any
 
 import jmespath
@@ -7,13 +8,15 @@ import msgspec
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
-from msgspec import Raw
 
 from gateway.catalog.schema import near_miss
 from gateway.protocol.large import LARGE
 
 # All that running an expression can raise. The messages quote the data.
 MISFIT = (ValueError, TypeError, ArithmeticError, RecursionError)
+
+_decoder = json.JSONDecoder()
+_yielding_decoder = json.JSONDecoder(object_hook=lambda members: members)  # other threads run during Python calls
 
 
 def compile_expression(expression: str) -> ParsedResult:
@@ -42,11 +45,13 @@ def is_false(value: object) -> bool:
     return value is None or value is False or value in ("", [], {})
 
 
-def decode(data: str | Raw, depth: int = 0) -> Any:
-    """One call into the parser holds the interpreter throughout, so a large value takes many calls."""
-    if len(data) > LARGE and depth < 6:
-        outer = msgspec.json.decode(data, type=dict[str, Raw] | list[Raw] | str | int | float | bool | None)
-        if isinstance(outer, dict):
-            return {key: decode(value, depth + 1) for key, value in outer.items()}
-        return [decode(item, depth + 1) for item in outer] if isinstance(outer, list) else outer
-    return msgspec.json.decode(data)
+def decode(text: str) -> Any:
+    """Not msgspec, which refuses what real APIs send: NaN, and text that was cut inside a surrogate pair."""
+    return (_yielding_decoder if len(text) > LARGE else _decoder).decode(text)
+
+
+def encode(value: object) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # half a surrogate pair, which only an escape can write
+        return json.dumps(value, separators=(",", ":"))

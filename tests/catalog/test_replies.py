@@ -5,6 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
+from gateway.calls.attempts import send_with_retries
 from gateway.catalog.results import MAX_IMAGE, MAX_PARSED
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.tools import attempt, outcome, prepare
@@ -34,7 +35,8 @@ def answer(api, make):
         (303, "failed", "ok", False),
         (307, "failed", "failed", False),
         (400, "failed", "failed", False),
-        (408, "failed", "failed", True),
+        (408, "failed", "unknown", True),
+        (409, "failed", "failed", False),
         (429, "failed", "failed", True),
         (500, "failed", "unknown", False),
         (503, "failed", "unknown", True),
@@ -90,6 +92,44 @@ async def test_an_accepted_write_is_ok_whatever_becomes_of_its_reply(answer, rep
     assert (read.status, write.status) == ("failed", "ok")
     assert "could not be read" in write.text
     assert "hidden" not in read.text + write.text
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        streamed(b'{"ok":', None, content_type="application/json"),
+        body(b"<html>Please log in</html>", "text/html"),
+        body(b'{"ok": false}', "application/octet-stream"),
+        body(b'{"ok": "text"}'),
+        body(b""),
+    ],
+    ids=["cut", "a page", "binary", "other shape", "empty"],
+)
+async def test_a_write_whose_reply_ok_if_cannot_read_is_in_doubt(answer, reply):
+    ok_if = "ok && abs(ok)"
+    read, write = await answer(reply, ok_if=ok_if), await answer(reply, "POST /x", ok_if=ok_if)
+    assert (read.status, write.status) == ("failed", "unknown")
+
+
+async def test_a_write_that_ok_if_has_passed_is_ok(answer):
+    assert (await answer({"ok": True}, "POST /x", ok_if="ok", select="abs(ok)")).status == "ok"
+    empty = await answer(body(b"", status=202), "POST /x", ok_if="!errors", select="id")
+    assert (empty.status, empty.text) == ("ok", "HTTP 202 Accepted, with no content.")
+
+
+async def test_a_conflict_does_not_lift_the_doubt_over_an_earlier_attempt(api, make):
+    statuses = iter([504, 409])
+    api.on("*", lambda _: body(b"", status=next(statuses)))
+    tool = make("POST /x", idempotent=True)
+    assert (await send_with_retries(tool, lambda timeout: prepare(tool).send(timeout, {}))).status == "unknown"
+    assert len(api.seen) == 2
+
+
+@pytest.mark.parametrize("padding", [0, 300_000])
+async def test_select_reads_what_lax_encoders_write(answer, padding):
+    reply = body(json.dumps({"mean": float("nan"), "cut": "hi \ud83d", "id": 10**30, "x": "x" * padding}).encode())
+    assert (await answer(reply, select="[mean, id]")).text == f"[null,{10**30}]"
+    assert (await answer(reply, select="cut")).text == '"hi \\ud83d"'
 
 
 async def test_only_reads_follow_redirects_and_only_on_their_origin(api, make, model):
@@ -199,3 +239,8 @@ def test_a_preview_shows_no_secret(make):
     assert shown["url"].endswith("/x?api_key=***")
     assert shown["body"] == {"a": ["***"]}
     assert "tok" not in json.dumps(shown)
+
+
+def test_a_preview_masks_a_secret_that_is_a_number(make):
+    tool = make("POST /x", body={"password": 12345678, "count": 2, "all": True})
+    assert prepare(tool).preview()["body"] == {"password": "***", "count": 2, "all": True}
