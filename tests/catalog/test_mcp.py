@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,7 @@ from gateway.telemetry import log
 from tests.harness.backend import eventually
 from tests.harness.gateway import free_port, service, tool
 from tests.harness.model import call, calls
-from tests.harness.tools import KEY, attempt, compile_service, outcome, refusal
+from tests.harness.tools import KEY, attempt, compile_service, outcome, prepare, refusal
 
 pytest.importorskip("mcp")
 
@@ -122,13 +123,44 @@ async def test_a_child_gets_only_its_own_environment_and_is_replaced_and_reaped(
     assert (first["env"]["API_TOKEN"], first["folder"]) == ("***", str(tmp_path))
     assert "OPENAI_API_KEY" not in first["env"]
     await until(lambda: "token is ***" in logged)
+    link = catalog.tools["inspect"].server.link
+    connected = link.tried
     os.kill(first["pid"], signal.SIGKILL)
-    await until(lambda: not is_running(first["pid"]))
-    await asyncio.sleep(0.1)
+    await until(lambda: link.tried is not connected and not is_running(first["pid"]))
     assert (await outcome(catalog.tools["notes_add"], {"text": "after"})).status == "ok"
     second = json.loads((await outcome(catalog.tools["inspect"])).text)
     await catalog.close()
     assert not is_running(second["pid"])
+
+
+@over("stdio")
+async def test_a_child_outlives_a_reload_unless_its_command_changed(server, connect):
+    async def pid(catalog):
+        return json.loads((await outcome(catalog.tools["inspect"])).text)["pid"]
+
+    old = await connect()
+    first = await pid(old)
+    new = await connect(tools={"inspect": READ | {"description": "Edited."}})
+    await old.close()
+    assert (await pid(new), new.tools["inspect"].definition.description) == (first, "Edited.")
+    newest = await connect(mcp={"command": COMMAND, "env": server.env | {"API_TOKEN": "rotated-0123456789"}})
+    assert await pid(newest) != first
+    assert await pid(new) == first
+    await new.close()
+    assert not is_running(first)
+
+
+@over("stdio")
+async def test_a_hung_child_is_replaced_once_a_call_has_timed_out(server, connect, monkeypatch):
+    monkeypatch.setattr("gateway.catalog.mcp.link._RELIST_EVERY", 3600)
+    inspect = (await connect()).tools["inspect"]
+    hung = json.loads((await outcome(inspect)).text)["pid"]
+    os.kill(hung, signal.SIGSTOP)
+    with monkeypatch.context() as patch:
+        patch.setattr("gateway.catalog.mcp.link._LIST_TIMEOUT", 0.1)
+        assert (await attempt(inspect, timeout=0.1)).outcome.status == "failed"
+        await until(lambda: not is_running(hung))
+    assert (await outcome(inspect)).status == "ok"
 
 
 def is_running(pid):
@@ -200,6 +232,14 @@ async def test_a_command_that_cannot_start_says_why(tmp_path, pool):
     await catalog.start(60)
     assert "no-such-program" in refusal(catalog.tools["a"]).text
     await catalog.close()
+
+
+def test_a_calls_own_key_is_no_part_of_what_it_asks(tmp_path, pool):
+    block = {"mcp": {"url": "http://127.0.0.1:1"}, "headers": {"X-Id": "{call.idempotency_key}"}, "tools": {"a": READ}}
+    tool = compile_service(tmp_path, pool, block).tools["a"]
+    tool.server.link = object()
+    tool.adopt({"a": SimpleNamespace(name="a", description="", input_schema={})})
+    assert prepare(tool, key="one").identity() == prepare(tool, key="two").identity()
 
 
 def test_a_missing_extra_is_a_config_error(tmp_path, pool, monkeypatch):

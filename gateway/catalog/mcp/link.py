@@ -18,21 +18,45 @@ from gateway.telemetry import log
 from gateway.transport.pool import NotSent
 
 _HANDSHAKE_TIMEOUT = 60  # `npx` and `uvx` may have to install the server first
-_RELIST_EVERY = 30
+_RELIST_EVERY, _LIST_TIMEOUT = 30, 60
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10
 
 
+Listener = Callable[[list[mcp_types.Tool]], None]
+
+_children: dict[object, "Link"] = {}
+
+
+def join(endpoint: Endpoint, listener: Listener) -> "Link":
+    """Readings of the config that start a command alike share its process, which so outlives a reload."""
+    config = endpoint.config
+    key = (asyncio.get_running_loop(), endpoint.name, endpoint.folder, config.model_dump_json())
+    link = _children.get(key) or Link(endpoint, key)
+    if config.command:
+        _children[key] = link
+    link.add(endpoint, listener)
+    return link
+
+
 class Link:
-    def __init__(self, endpoint: Endpoint, on_list: Callable[[list[mcp_types.Tool]], None]) -> None:
+    def __init__(self, endpoint: Endpoint, key: object) -> None:
         self.fault = "it has not answered yet"
         self.tried = asyncio.Event()  # set when the current attempt to connect has ended, either way
         self._endpoint = endpoint
-        self._on_list = on_list
+        self._key = key
+        self._listeners: list[Listener] = []
+        self._tools: list[mcp_types.Tool] | None = None
         self._client: Client | None = None
         self._bridge: Bridge | None = None
         self._wake = asyncio.Event()
         self._calls = 0
         self._task = asyncio.create_task(self._keep_up())
+
+    def add(self, endpoint: Endpoint, listener: Listener) -> None:
+        self._endpoint = endpoint  # the latest knows the latest secrets
+        self._listeners.append(listener)
+        if self._tools is not None:
+            listener(self._tools)
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:
@@ -58,7 +82,12 @@ class Link:
             self.tried = asyncio.Event()
             self._wake.set()
 
-    async def close(self) -> None:
+    async def leave(self, listener: Listener) -> None:
+        """The last to leave ends the connection."""
+        self._listeners.remove(listener)
+        if self._listeners:
+            return
+        _children.pop(self._key, None)
         self._task.cancel()
         await asyncio.wait([self._task])
         self._client, self.fault = None, "the gateway has closed the connection"
@@ -96,7 +125,7 @@ class Link:
             while self._client:
                 if (await self._woken(_RELIST_EVERY) or not self._calls) and self._client:
                     try:
-                        async with asyncio.timeout(_HANDSHAKE_TIMEOUT):
+                        async with asyncio.timeout(_LIST_TIMEOUT):
                             await self._list(client)
                     except (MCPError, TimeoutError, ValueError):
                         self.drop()
@@ -107,7 +136,7 @@ class Link:
     def _transport(self) -> Any:
         endpoint = self._endpoint
         if endpoint.handshake is None:
-            return child(endpoint, self.drop)
+            return child(endpoint, self._log_output, self.drop)
         self._bridge = Bridge(endpoint.connection, endpoint.handshake)
         return streamable_http_client(
             endpoint.handshake.url.partition("?")[0],  # the SDK logs it, and the query may hold a key
@@ -116,13 +145,18 @@ class Link:
             keep_open_on_network_error=True,
         )
 
+    def _log_output(self, line: str) -> None:
+        log.event("mcp_output", service=self._endpoint.name, line=self._endpoint.redact(line))
+
     async def _list(self, client: Client) -> None:
         page = await client.list_tools()
         tools = page.tools
         while page.next_cursor:
             page = await client.list_tools(cursor=page.next_cursor)
             tools += page.tools
-        self._on_list(tools)
+        self._tools = tools
+        for listener in self._listeners:
+            listener(tools)
 
     async def _heard(self, message: object) -> None:
         if isinstance(message, mcp_types.ToolListChangedNotification):

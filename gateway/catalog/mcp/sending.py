@@ -34,6 +34,7 @@ async def send(link: Link, params: Json, exchange: Exchange, shaper: Shaper, tim
     except TimeoutError:
         if not exchange.connected:
             return faults.not_sent("the MCP server is not available")
+        link.check()  # a hung server under steady calls is never idle, so it would never be polled
         return faults.lost(exchange.writes, faults.timed_out(timeout))
     except MCPError as error:
         return _failure(error, link, exchange, shaper)
@@ -61,7 +62,7 @@ async def _call(link: Link, params: Json, exchange: Exchange) -> object:
 def _failure(error: MCPError, link: Link, exchange: Exchange, shaper: Shaper) -> Attempt:
     link.check()
     if exchange.not_sent:
-        return faults.not_sent(exchange.not_sent)
+        return faults.not_sent(shaper.redact(exchange.not_sent))
     if isinstance(error, ConnectionClosedError):
         return faults.lost(exchange.writes, "the connection to the MCP server was lost")
     if exchange.status >= 300:

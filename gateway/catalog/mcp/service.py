@@ -40,15 +40,16 @@ class McpService:
 
     async def start(self, patience: float) -> None:
         await asyncio.to_thread(import_module, "gateway.catalog.mcp.sending")  # most of a second
-        from gateway.catalog.mcp.link import Link
+        from gateway.catalog.mcp.link import join
 
-        self.link = Link(self.endpoint, self._listed)
+        self.link = join(self.endpoint, self._listed)
         with suppress(TimeoutError):
             await asyncio.wait_for(self.link.tried.wait(), patience)
 
     async def close(self) -> None:
-        if self.link:
-            await self.link.close()
+        link, self.link = self.link, None
+        if link:
+            await link.leave(self._listed)
 
     def _listed(self, listed: "list[mcp_types.Tool]") -> None:
         # MCP allows dots in a name, and providers do not.
@@ -105,13 +106,14 @@ class McpTool(Tool):
             raise Refused("failed", self.shaper.redact(f"This tool is not available: {cause}."))
         checked = self._interface.parameters.check(arguments)
         request = binding.build(Scope({}, caller, idempotency_key)) if binding else None
-        return McpCall(checked, self, link, request, idempotency_key if self.writes else "")
+        return McpCall(checked, self, caller, link, request, idempotency_key if self.writes else "")
 
 
 @dataclass
 class McpCall(Prepared):
     arguments: Json
     tool: McpTool
+    caller: Caller
     link: "Link"
     request: Request | None  # its URL and headers, over HTTP
     idempotency_key: str
@@ -124,7 +126,8 @@ class McpCall(Prepared):
         return {part: self.tool.shaper.masked(value) for part, value in shown.items()}
 
     def identity(self) -> object:
-        tool, request = self.tool, self.request
+        tool, binding = self.tool, self.tool.server.binding
+        request = binding and binding.build(Scope({}, self.caller, "-"))
         where = request and [request.url, request.headers]
         return [tool.service.service, tool.remote_name, self.arguments, where, tool.shaper.identity]
 

@@ -11,16 +11,17 @@ import anyio
 from mcp import StdioServerParameters, stdio_client
 
 from gateway.catalog.mcp.endpoint import Endpoint
-from gateway.telemetry import log
 
 
 @asynccontextmanager
-async def child(endpoint: Endpoint, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
+async def child(
+    endpoint: Endpoint, on_output: Callable[[str], None], on_exit: Callable[[], None]
+) -> AsyncIterator[Any]:
     """The SDK's transport, which adds `env` to a minimal environment, made to tell us when the child has gone."""
     program, *args = endpoint.config.command or []
     server = StdioServerParameters(command=program, args=args, env=endpoint.config.env, cwd=endpoint.folder)
     readable, writable = os.pipe()
-    threading.Thread(target=_log_lines, args=(endpoint, readable), daemon=True).start()
+    threading.Thread(target=_read_lines, args=(readable, on_output), daemon=True).start()
     relay, relayed = anyio.create_memory_object_stream[Any]()
 
     async def watch(messages: Any) -> None:
@@ -38,8 +39,8 @@ async def child(endpoint: Endpoint, on_exit: Callable[[], None]) -> AsyncIterato
                 watcher.cancel()
 
 
-def _log_lines(endpoint: Endpoint, descriptor: int) -> None:
+def _read_lines(descriptor: int, on_output: Callable[[str], None]) -> None:
     """The child's standard error may hold secrets, so it is not shared with ours."""
     with open(descriptor, errors="replace") as lines:
         while line := lines.readline(1 << 20):
-            log.event("mcp_output", service=endpoint.name, line=endpoint.redact(line.rstrip()))
+            on_output(line.rstrip())
