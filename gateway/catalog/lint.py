@@ -7,7 +7,7 @@ import msgspec
 
 from gateway.catalog.layout import argument_uses
 from gateway.catalog.openapi.wording import words
-from gateway.catalog.schema import Flaw, Path, near_miss, resolve, subschemas, types_of
+from gateway.catalog.schema import Flaw, Path, near_miss, resolved, subschemas, types_of
 from gateway.catalog.search import SEARCH_TOOL
 from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.config.settings import Problem, Settings
@@ -35,6 +35,17 @@ _DESTRUCTIVE = re.compile(
     r"\b(delete|remove|destroy|drop|purge|erase|wipe|truncate|terminate|revoke|uninstall|refund|cancel|transfer)\b"
 )
 _HARMLESS = re.compile(r"\b(get|list|search|find|check|fetch|read|show|status|preview|estimate|policy)\b")
+_KEYWORDS = frozenset(
+    re.findall(
+        r"\w+",
+        "additionalItems additionalProperties allOf anyOf const contains contentEncoding contentMediaType "
+        "contentSchema default definitions dependencies dependentRequired dependentSchemas deprecated description else "
+        "enum example examples exclusiveMaximum exclusiveMinimum format if items maxContains maxItems maxLength "
+        "maxProperties maximum minContains minItems minLength minProperties minimum multipleOf not oneOf pattern "
+        "patternProperties prefixItems properties propertyNames readOnly required then title type unevaluatedItems "
+        "unevaluatedProperties uniqueItems writeOnly",
+    )
+)
 
 
 def lint(settings: Settings) -> list[Problem]:
@@ -54,7 +65,7 @@ def _findings(name: str, tool: ToolConfig, service: ServiceConfig) -> Iterator[F
         yield from _cost(tool)
     yield from _danger(name, tool)
     if name == SEARCH_TOOL.name:
-        yield (), "is hidden by the built-in tool of this name in a large catalog; rename it"
+        yield (), "has the name of the built-in tool for large catalogs; rename it"
 
 
 def _description(text: str) -> Iterator[Flaw]:
@@ -71,12 +82,15 @@ def _parameters(schema: Json) -> Iterator[Flaw]:
         at = ("parameters", "properties", name)
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name):
             yield at, "Anthropic refuses this name; use up to 64 of A-Z a-z 0-9 _ . - and map it in query or body"
-        if not _resolved(argument, schema).get("description"):
+        if not resolved(argument, schema).get("description"):
             yield at, "has no description; say what it means and where its value comes from, with an example"
     for path, node in subschemas(schema, ("parameters",)):
         if choices := _choices_in_prose(node):
             yield path, f"lists its choices in prose, so any text passes; add enum: [{', '.join(choices)}]"
         yield from _required(path, node, schema)
+        for word in sorted(node.keys() - _KEYWORDS):
+            if not word.startswith(("x-", "$")):
+                yield (*path, word), f"is no JSON Schema keyword{near_miss(word, _KEYWORDS)}; correct or remove it"
 
 
 def _required(path: Path, node: Json, root: Json) -> Iterator[Flaw]:
@@ -85,7 +99,7 @@ def _required(path: Path, node: Json, root: Json) -> Iterator[Flaw]:
         if name not in properties:
             yield (*path, "required"), f"{name} is not in properties{near_miss(name, properties)}; declare or remove it"
     for name, raw in properties.items():
-        field = _resolved(raw, root)
+        field = resolved(raw, root)
         if name not in required and "default" not in field and _SAYS_REQUIRED.search(field.get("description", "")):
             yield (*path, "properties", name), f"is said to be required, but may be left out; add {name} to required"
 
@@ -104,7 +118,7 @@ def _choices_in_prose(schema: Json) -> list[str]:
 def _placements(tool: ToolConfig, service: ServiceConfig) -> Iterator[Flaw]:
     for use in argument_uses(tool, service):
         name = use.placeholder.name
-        schema = _resolved(tool.parameters["properties"][name], tool.parameters)
+        schema = resolved(tool.parameters["properties"][name], tool.parameters)
         optional = name not in tool.parameters.get("required", []) and "default" not in schema
         if use.whole and use.path == ("body",) and optional:
             yield use.path, f"is all of {name}, which may be left out; add {name} to required"
@@ -133,13 +147,6 @@ def _danger(name: str, tool: ToolConfig) -> Iterator[Flaw]:
         yield (), f"seems destructive, but runs without approval; {fix}"
     elif verb and verb.start() == 0 and not tool.writes and not tool.effect:
         yield (), "seems to change something, but a GET is retried freely; add 'effect: write', or 'effect: read'"
-
-
-def _resolved(schema: object, root: Json) -> Json:
-    if not isinstance(schema, dict):
-        return {}
-    target = resolve(schema["$ref"], root) if "$ref" in schema else None
-    return target | schema if isinstance(target, dict) else schema
 
 
 def _is_free_text(schema: Json) -> bool:

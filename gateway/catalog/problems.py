@@ -40,13 +40,22 @@ def describe(error: ValidationError) -> Iterator[str]:
 
 
 def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    """For a failed anyOf or oneOf, the errors of each choice; those of the value's own type if there are any."""
+    """For a failed anyOf or oneOf, the errors of each choice that the model may have meant."""
     kind = error.kind
     if not isinstance(kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
         return []
     choices, path = kind.context, error.instance_path
-    fitting = [errors for errors in choices if errors[0].kind.name != "type" or errors[0].instance_path != path]
-    return fitting or choices
+    of_its_type = [errors for errors in choices if errors[0].kind.name != "type" or errors[0].instance_path != path]
+    tags = [error.instance_path for errors in of_its_type for error in errors if _is_wrong_tag(error, len(path))]
+    selected = [errors for errors in of_its_type if not any(error.instance_path in tags for error in errors)]
+    return selected or of_its_type or choices
+
+
+def _is_wrong_tag(error: ValidationError, depth: int) -> bool:
+    """Whether a member lacks the one value that would select this choice, as `type: card` does."""
+    kind = error.kind
+    fixed = len(kind.options) == 1 if isinstance(kind, ValidationErrorKind.Enum) else kind.name == "const"
+    return fixed and len(error.instance_path) == depth + 1
 
 
 def explain(error: ValidationError) -> str:
@@ -56,7 +65,8 @@ def explain(error: ValidationError) -> str:
         hint = near_miss(error.instance, words) if isinstance(error.instance, str) else ""
         return f"{brief(_listed([error.instance]), 80)} is not one of {_listed(kind.options)}{hint}"
     if branches := _branches(error):
-        return brief(", or ".join(_explain_choice(error, errors[0]) for errors in branches[:4]), 800)
+        others = f", or see the schema's {len(branches) - 4} other choices" if len(branches) > 4 else ""
+        return brief(", or ".join(_explain_choice(error, errors[0]) for errors in branches[:4]), 800) + others
     return brief(error.message) + ("; if you have no value, leave it out" if error.instance is None else "")
 
 

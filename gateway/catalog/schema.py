@@ -55,6 +55,14 @@ def resolve(reference: str, root: Json) -> Any:
     return node
 
 
+def resolved(schema: object, root: Json) -> Json:
+    """With what its own $ref points at merged in."""
+    if not isinstance(schema, dict):
+        return {}
+    target = resolve(schema["$ref"], root) if "$ref" in schema else None
+    return target | {key: schema[key] for key in schema if key != "$ref"} if isinstance(target, dict) else schema
+
+
 def allows_null(schema: Any, root: Json, followed: tuple[str, ...] = ()) -> bool:
     if not isinstance(schema, dict):
         return schema is not False
@@ -90,8 +98,9 @@ def portable_form(schema: Json) -> tuple[Json, list[Flaw]]:
         known = schema["properties"]
         unknown = [name for name in schema.get("required", ()) if name not in known]
         flaws += [(("required",), f"{name} is not in properties{near_miss(name, known)}") for name in unknown]
-    portable = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_ROOT}
-    portable |= {"type": "object", "properties": schema.get("properties", {})}
+    portable = {keyword: value for keyword, value in resolved(schema, schema).items() if keyword not in _NOT_AT_ROOT}
+    branches = [resolved(branch, schema) for union in ("oneOf", "anyOf", "allOf") for branch in schema.get(union, ())]
+    portable |= {"type": "object", "properties": _properties_of(branches) | portable.get("properties", {})}
     if any(map(_lacks_items, (node for _, node in subschemas(portable)))):
         portable = copy.deepcopy(portable)
         for path, node in subschemas(portable):
@@ -99,6 +108,15 @@ def portable_form(schema: Json) -> tuple[Json, list[Flaw]]:
                 flaws.append((path, "providers refuse an array with no items; add one, such as items: {type: string}"))
                 node["items"] = {}
     return portable, flaws
+
+
+def _properties_of(branches: list[Json]) -> Json:
+    forms: dict[str, list[Any]] = {}
+    for branch in branches:
+        for name, form in branch.get("properties", {}).items():
+            if form not in forms.setdefault(name, []):
+                forms[name].append(form)
+    return {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in forms.items()}
 
 
 def _lacks_items(schema: Json) -> bool:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from gateway.catalog.arguments import MAX_DEPTH, MAX_LENGTH
+from gateway.catalog.schema import portable_form
 from tests.harness.tools import prepare, refusal, schema
 
 ORDER = schema(
@@ -133,3 +134,27 @@ def test_strict_offers_the_strict_form_and_drops_only_its_nulls(make):
 def test_the_model_is_told_of_approval(make):
     assert "approval" in make("POST /x", description="Refunds.", approval="caller").definition.description
     assert make("POST /x", description="Refunds.").definition.description == "Refunds."
+
+
+def test_the_faults_told_of_a_tagged_union_are_those_of_the_choice_that_the_tag_selects(make):
+    methods = [schema(["type", "number"], type={"enum": [f"kind{n}"]}, number="string") for n in range(9)]
+    tool = make("POST /x", schema(method={"oneOf": methods}))
+    assert refusal(tool, {"method": {"type": "kind7"}}).text.endswith(":\n- method.number: required, but missing")
+    assert "5 other choices" in refusal(tool, {"method": {"type": "none of them"}}).text
+
+
+def test_a_schema_that_is_one_reference_is_offered_with_its_properties(make):
+    tool = make("POST /x", {"$ref": "#/$defs/a", "$defs": {"a": schema(["q"], q="string")}}, strict=True)
+    assert tool.definition.parameters["properties"] == {"q": {"type": "string"}}
+    assert "$ref" not in tool.definition.parameters
+    assert prepare(tool, {"q": "a"}).arguments == {"q": "a"}
+
+
+def test_a_servers_union_at_the_top_is_offered_with_the_properties_of_all_its_choices():
+    choices = [schema(by={"const": "id"}, id="integer"), schema(by={"const": "name"}, id="integer", name="string")]
+    offered, _ = portable_form({"type": "object", "anyOf": choices})
+    assert offered["properties"] == {
+        "by": {"anyOf": [{"const": "id"}, {"const": "name"}]},
+        "id": {"type": "integer"},
+        "name": {"type": "string"},
+    }

@@ -3,6 +3,7 @@
 from urllib.parse import parse_qsl
 
 import pytest
+from aiohttp import web
 from openapi_core import OpenAPI
 from openapi_core.testing import MockRequest
 from werkzeug.datastructures import MultiDict
@@ -211,3 +212,15 @@ async def test_a_schema_that_unfolds_to_millions_of_fields_keeps_what_is_require
     assert read_back(described, api).body == value
     assert len(imported.compiled()[0].definition.chat) < 41_000
     assert "left out" in imported.file.read_text()
+
+
+async def test_a_download_is_not_held_to_the_flag_of_the_json_replies(imports, spec, api):
+    def replying(media, schema):
+        return {"responses": {"200": {"description": "Done", "content": {media: {"schema": schema}}}}}
+
+    flagged = replying("application/json; charset=utf-8", {"properties": {"ok": {"type": "boolean"}}})
+    imported = imports(spec({"GET /a": flagged, "GET /b": flagged, "GET /report": replying("text/csv", {})}))
+    api.on("GET /a", {"ok": False})
+    api.on("GET /report", web.Response(text="a,b", content_type="text/csv"))
+    assert (await imported.call({}, "shop_get_a")).status == "failed"
+    assert (await imported.call({}, "shop_get_report")).status == "ok"

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 
-from gateway.catalog.openapi.document import PLACEHOLDER, Document, Operation, Unusable, well_formed
+from gateway.catalog.openapi.document import JSON, PLACEHOLDER, Document, Operation, Unusable, well_formed
 from gateway.catalog.openapi.schemas import flatten
 from gateway.catalog.openapi.wording import action, words
 
@@ -40,20 +40,27 @@ class Failures:
     def __init__(self, document: Document) -> None:
         self._document = document
         operations = list(document.operations())
-        counts = Counter(name for operation in operations for name in self._flags(operation))
+        counts = Counter(name for operation in operations for name in self._flags(operation) or ())
         # In a single reply such a flag may be plain data, such as whether a job went well.
         self._usual = next((name for name, count in counts.items() if count > max(len(operations) / 2, 1)), None)
 
     def ok_if(self, operation: Operation) -> str | None:
-        for name, always_true in self._flags(operation).items():
+        if (flags := self._flags(operation)) is None:
+            return None
+        for name, always_true in flags.items():
             if always_true:
                 return name
         return f"{self._usual} != `false`" if self._usual else None
 
-    def _flags(self, operation: Operation) -> dict[str, bool]:
+    def _flags(self, operation: Operation) -> dict[str, bool] | None:
+        """Whether each flag is always true in a success. None for a reply that is not JSON, such as a download."""
         flags = {}
         with suppress(Unusable), well_formed():  # a flaw in a reply's schema is no reason to skip the operation
-            reply = flatten(self._document, self._document.success_schema(operation))
+            offered = self._document.success(operation) or {JSON: {}}
+            schemas = [schema for media, schema in offered.items() if "json" in media or media == "*/*"]
+            if not schemas:
+                return None
+            reply = flatten(self._document, schemas[0])
             for name in ("ok", "success"):
                 flag = flatten(self._document, reply.get("properties", {}).get(name))
                 if flag.get("type") == "boolean":

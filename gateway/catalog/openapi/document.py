@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote, urljoin
+from urllib.parse import urljoin
 
 import msgspec
 from msgspec import Struct, field
 
+from gateway.catalog.schema import resolve
 from gateway.protocol.turns import Json
 
 JSON = "application/json"
@@ -73,13 +74,8 @@ class Document:
     def target(self, reference: str) -> Any:
         if not reference.startswith("#/"):
             raise Unusable(f"it refers to another file ({reference}); bundle the description into one file first")
-        node: Any = self.root
-        try:
-            for step in unquote(reference).split("/")[1:]:
-                step = step.replace("~1", "/").replace("~0", "~")
-                node = node[step] if step in node else node[int(step)]
-        except (LookupError, TypeError, ValueError):
-            raise Unusable(f"it refers to {reference}, which does not exist") from None
+        if (node := resolve(reference, self.root)) is None:
+            raise Unusable(f"it refers to {reference}, which does not exist")
         return node
 
     def resolve(self, node: Json) -> Json:
@@ -143,12 +139,14 @@ class Document:
         media = MULTIPART if MULTIPART in types and FORM not in types else FORM
         return {"content": {media: {"schema": schema, "encoding": fields}}} if fields else {}
 
-    def success_schema(self, operation: Operation) -> Json:
-        for status, response in (operation.raw.get("responses") or {}).items():
-            if str(status).startswith("2"):
-                response = self.resolve(response)
-                return self.resolve((response.get("content") or {}).get(JSON, response).get("schema") or {})
-        return {}
+    def success(self, operation: Operation) -> Json:
+        """The schemas of the first 2xx reply, by media type."""
+        replies = operation.raw.get("responses") or {}
+        reply = self.resolve(next((replies[status] for status in replies if status.startswith("2")), {}))
+        if self.swagger:
+            types = operation.raw.get("produces") or self.root.get("produces") or [JSON]
+            return dict.fromkeys(types, reply.get("schema"))
+        return {media: details.get("schema") for media, details in (reply.get("content") or {}).items()}
 
     def _declared(self, operation: Operation) -> list[Json]:
         listed = [*(operation.item.get("parameters") or []), *(operation.raw.get("parameters") or [])]
