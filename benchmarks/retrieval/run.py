@@ -61,7 +61,7 @@ def report_cost(tools, questions):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("specs", type=Path)
-    parser.add_argument("--questions", choices=["held_out", "tuning"], default="held_out")
+    parser.add_argument("--questions", choices=["held_out", "fresh", "tuning"], default="held_out")
     options = parser.parse_args()
     with Path(__file__).with_name(f"{options.questions}.tsv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
