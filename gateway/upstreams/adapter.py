@@ -57,7 +57,7 @@ class Adapter(ABC):
         """Read a plain 2xx reply, and call `envelope.adopt`."""
 
     def relaxed(self, refusal: ApiError, prompt: Prompt) -> "Adapter | None":
-        """If a 400 or 422 was about something that `request` added, an adapter that leaves it out.
+        """If a 400 or 422 was about something that the answer can do without, an adapter that leaves it out.
 
         The caller tries that one once, and keeps it for the model only if it gets an answer.
         """

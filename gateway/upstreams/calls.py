@@ -37,7 +37,6 @@ class Calls:
         self._calls: list[Call] = []
         self._fragments: list[list[str]] = []
         self._ids: set[str] = set()
-        self._ready: set[int] = set()
 
     def open(
         self,
@@ -49,10 +48,10 @@ class Calls:
         custom: bool = False,
         extra: Json | None = None,
     ) -> int:
-        """Add a call and give its position. A blank or repeated id is replaced, and the call before is `ready`."""
+        """Add a call and give its position. A blank or repeated id is replaced."""
         position = len(self._calls)
-        if position:
-            self.ready(events, position - 1)
+        if position and self._fragments[-1]:
+            events.append(CallReady(position - 1, self._call(position - 1)))
         if not id or not isinstance(id, str) or id in self._ids:
             id = portable_id(secrets.token_bytes(9))
         self._ids.add(id)
@@ -66,17 +65,16 @@ class Calls:
             self._fragments[position].append(fragment)
             events.append(CallGrew(position, fragment))
 
-    def ready(self, events: list[Event], position: int) -> None:
-        """Report, once, that a call is probably whole."""
-        if position not in self._ready and self._fragments[position]:
-            self._ready.add(position)
-            events.append(CallReady(position, self.call(position)))
+    def complete(self, events: list[Event], position: int, whole: str) -> None:
+        """Add whatever a call still lacks of its whole arguments."""
+        if whole.startswith(so_far := self.arguments(position)):
+            self.grow(events, position, whole[len(so_far) :])
 
-    def fragments(self, position: int) -> list[str]:
-        return self._fragments[position]
+    def arguments(self, position: int) -> str:
+        return "".join(self._fragments[position])
 
-    def call(self, position: int) -> Call:
-        return msgspec.structs.replace(self._calls[position], arguments="".join(self._fragments[position]))
+    def _call(self, position: int) -> Call:
+        return msgspec.structs.replace(self._calls[position], arguments=self.arguments(position))
 
     def all(self) -> list[Call]:
-        return [self.call(position) for position in range(len(self._calls))]
+        return [self._call(position) for position in range(len(self._calls))]

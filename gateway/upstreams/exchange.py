@@ -4,6 +4,8 @@ import asyncio
 from contextlib import suppress
 from typing import Protocol
 
+import msgspec
+
 from gateway.protocol.events import CallReady, Envelope, Event
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.sse import SseParser
@@ -15,6 +17,7 @@ from gateway.upstreams.failures import bad_reply
 from gateway.upstreams.silence import Silence
 
 MAX_REPLY = 256 << 20
+_AFTER_FINISH = 5.0  # seconds to wait, once the model has finished, for the usage and the last event
 _LINGER = 0.1  # seconds to wait, after a stream's last event, for the end of the body that frees the connection
 
 
@@ -42,10 +45,14 @@ class Incoming:
         self._silence.listen()
         data = await self._body.read()
         self._silence.pause()
-        self._size += len(data)
-        if self._size > MAX_REPLY:
-            raise TooLarge(b"")
-        return data
+        return self._counted(data)
+
+    async def read_by(self, deadline: float) -> bytes:
+        """For what we can do without: if it is late or lost, the body has ended."""
+        with suppress(TimeoutError, Lost):
+            async with asyncio.timeout_at(deadline):
+                return self._counted(await self._body.read())
+        return b""
 
     async def rest(self, start: bytes = b"") -> bytes:
         pieces = [start]
@@ -54,12 +61,20 @@ class Incoming:
         return b"".join(pieces)
 
     async def drain(self) -> None:
-        if self._body.at_end():
-            return
-        with suppress(TimeoutError, Lost):
-            async with asyncio.timeout(_LINGER):
-                while await self._body.read():
-                    pass
+        if not self._body.at_end():
+            deadline = _in(_LINGER)
+            while await self.read_by(deadline):
+                pass
+
+    def _counted(self, data: bytes) -> bytes:
+        self._size += len(data)
+        if self._size > MAX_REPLY:
+            raise TooLarge(b"")
+        return data
+
+
+def _in(seconds: float) -> float:
+    return asyncio.get_running_loop().time() + seconds
 
 
 async def read_turn(
@@ -90,6 +105,7 @@ class _Events:
         self._listener = listener
         self._parser = SseParser()
         self._started = False
+        self._deadline = 0.0  # once the model has finished; each event renews it, and padding does not
 
     async def take(self, data: bytes) -> bool:
         """Pass on what one read brought. Returns whether there is more to come."""
@@ -101,15 +117,17 @@ class _Events:
                 events = [event for event in events if type(event) is not CallReady]
             if self._listener and (events or self._envelope.id != adopted):
                 await self._listener.hear(events)
+            if reader.finished:
+                self._deadline = _in(_AFTER_FINISH)
         return bool(data) and not reader.ended
 
     async def take_rest(self, incoming: Incoming) -> None:
-        try:
-            while await self.take(await incoming.read()):
-                pass
-        except Lost:
-            if not self._reader.finished:
-                raise
+        reader = self._reader
+        while data := await (incoming.read_by(self._deadline) if reader.finished else incoming.read()):
+            if not await self.take(data):
+                return
+        with suppress(msgspec.DecodeError):  # half an event; `turn` says whether the reply can do without it
+            await self.take(b"")
 
     def turn(self) -> Turn:
         if self._reader.finished or self._reader.ended:

@@ -20,6 +20,7 @@ _STATUSES = {
     "insufficient_quota": 429,
     "overloaded_error": 503,
 }
+_READ = ("error", "message", "detail", "msg", "code", "type", "param")
 
 
 def bad_reply(cause: str) -> ApiError:
@@ -53,6 +54,7 @@ def reported_error(said: Any, status: int | None = None) -> ApiError:
         code=code if isinstance(code, str | int) else None,
         param=param if isinstance(param, str) else None,
         kind=kind if isinstance(kind, str) and kind != "error" else None,
+        extra={name: value for name, value in fields.items() if name not in _READ},
     )
 
 

@@ -5,6 +5,7 @@ import hashlib
 import msgspec
 
 from gateway.protocol.reading import BAD_JSON
+from gateway.protocol.turns import Call
 from gateway.upstreams.calls import portable_id
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -21,6 +22,10 @@ def is_object(arguments: str) -> bool:
 def replayed_arguments(arguments: str) -> str:
     """Servers parse the arguments in a history, and fail the request if they are broken."""
     return arguments if is_object(arguments) else "{}"
+
+
+def replayed_name(call: Call) -> str:
+    return call.name or "unnamed"
 
 
 def stand_in_id(id: str) -> str:

@@ -14,13 +14,14 @@ class Profile:
     hosts: tuple[str, ...] = ()  # patterns of host, or host:port, that choose this profile
     api: Literal["chat", "responses", "anthropic"] = "chat"
     key_header: str = "authorization"
+    formats_beyond_chat: bool = True  # whether its other APIs honour a response format, rather than answer in prose
+    # The forms of `tool_choice` that it honours. The others are expressed by offering fewer tools.
+    tool_choices: tuple[str, ...] = ("none", "function")
+    developer_role: bool = True  # else such messages become system messages
 
     # The rest describes its chat completions.
     stream_options: bool = True
-    # The forms of `tool_choice` that it honours. The others are expressed by offering fewer tools.
-    tool_choices: tuple[str, ...] = ("none", "function")
     renamed_fields: Mapping[str, str | None] = field(default_factory=dict)  # None: left out
-    developer_role: bool = True  # else such messages become system messages
     call_ids: str | None = None  # what the id of another upstream's call must match
     refused_in_messages: tuple[str, ...] = ()  # fields that other upstreams put on messages and calls
     no_text: str | None = None  # the content of an assistant message that only calls
@@ -75,11 +76,11 @@ PROFILES = {
         hosts=("api.groq.com",), renamed_fields={"safety_identifier": None}, refused_in_messages=_FOREIGN_REASONING
     ),
     "openrouter": Profile(hosts=("openrouter.ai", "*.openrouter.ai")),
-    "vllm": Profile(),
+    "vllm": Profile(tool_choices=("function",)),  # under "none" the model still sees the tools, and may write a call
     "ollama": Profile(
         hosts=("*:11434", "ollama.com"), tool_choices=(), renamed_fields=_MAX_TOKENS, developer_role=False, no_text=""
     ),
-    "llama.cpp": Profile(tool_choices=()),
+    "llama.cpp": Profile(tool_choices=(), formats_beyond_chat=False),
 }
 
 

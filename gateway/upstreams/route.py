@@ -13,7 +13,7 @@ from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json, Turn
 from gateway.upstreams.exchange import Listener
 from gateway.upstreams.target import Target, Unfit
-from gateway.upstreams.upstream import MISCONFIGURED
+from gateway.upstreams.upstream import MISCONFIGURED, SILENT
 
 T = TypeVar("T")
 
@@ -39,9 +39,8 @@ class Route:
     async def _first_answer(self, attempt: Callable[[Target], Awaitable[T]], listener: Listener | None) -> T:
         failure: ApiError | None = None
         for tried, target in enumerate(self._in_order(), 1):
-            attempts = 1 if target.failing and tried < len(self._targets) else ATTEMPTS
             try:
-                return await _retried(attempt, target, attempts, listener)
+                return await _retried(attempt, target, listener, has_spare=tried < len(self._targets))
             except Unfit as error:
                 if target is self._targets[0]:
                     raise
@@ -65,9 +64,9 @@ class Route:
 
 
 async def _retried(
-    attempt: Callable[[Target], Awaitable[T]], target: Target, attempts: int, listener: Listener | None
+    attempt: Callable[[Target], Awaitable[T]], target: Target, listener: Listener | None, *, has_spare: bool
 ) -> T:
-    made = 0
+    made, attempts = 0, 1 if has_spare and target.failing else ATTEMPTS
     while True:
         made += 1
         try:
@@ -77,7 +76,8 @@ async def _retried(
                 raise
             asked_to_wait = float(error.headers.get("retry-after-ms", 0)) / 1000
             hopeless = error.code == MISCONFIGURED or asked_to_wait > _LONGEST_WAIT
-            if made == attempts or hopeless or (listener and listener.shown):
+            too_slow = has_spare and error.code == SILENT  # more silences would use up the run's time
+            if made == attempts or hopeless or too_slow or (listener and listener.shown):
                 if error.code not in _MODEL_SLIPS:
                     target.failed(error, asked_to_wait)
                 raise

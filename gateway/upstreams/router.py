@@ -12,13 +12,13 @@ from msgspec import Struct
 from gateway.config.settings import ConfigError, Problem, Settings
 from gateway.protocol.errors import ApiError
 from gateway.transport.pool import Pool
-from gateway.upstreams.exchange import Incoming, Listener
+from gateway.upstreams.exchange import Incoming
 from gateway.upstreams.profiles import PROFILES
 from gateway.upstreams.route import Route
 from gateway.upstreams.target import Target
 from gateway.upstreams.upstream import Upstream
 
-__all__ = ["Listener", "Route", "Router"]
+__all__ = ["Route", "Router"]
 
 _REMEMBERED = 1024  # clients choose the names, so what is kept for each is bounded
 _LONGEST_NAME = 512
@@ -45,14 +45,11 @@ class Router:
         self._listed_until = 0.0
         self._listing = asyncio.Lock()
 
-    def models(self) -> list[str]:
-        return list(self._exact)
-
     def route(self, model: str) -> Route:
         return self._exact.get(model) or self._matched(model)
 
     async def listed_models(self) -> list[str]:
-        """`models()`, and the names that upstreams list and a pattern sends to them."""
+        """The exact names, and those that upstreams list and a pattern sends to them."""
         async with self._listing:
             if time.monotonic() >= self._listed_until:
                 names = [name for name in self._upstreams if any(name in each for each in self._patterns.values())]

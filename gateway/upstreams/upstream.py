@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 import httpx
+import msgspec
 
 from gateway.config.gateway import UpstreamConfig
 from gateway.config.secrets import Redactor
@@ -24,17 +25,18 @@ from gateway.upstreams.silence import Silence
 T = TypeVar("T")
 
 MISCONFIGURED = "upstream_misconfigured"
+SILENT = "upstream_timeout"
 _MAX_ERROR = 64 << 10
 _MAX_MESSAGE = 4000
 
 
 def _adapter_class(api: str) -> type[Adapter]:
     if api == "responses":
-        from gateway.upstreams.responses import ResponsesAdapter
+        from gateway.upstreams.responses.adapter import ResponsesAdapter
 
         return ResponsesAdapter
     if api == "anthropic":
-        from gateway.upstreams.anthropic import AnthropicAdapter
+        from gateway.upstreams.anthropic.adapter import AnthropicAdapter
 
         return AnthropicAdapter
     return ChatAdapter
@@ -70,7 +72,7 @@ class Upstream:
             failure = error
         except TimeoutError:
             message = f"The upstream '{self.name}' was silent for {self._timeout:g} s."
-            failure = ApiError(504, message, code="upstream_timeout")
+            failure = ApiError(504, message, code=SILENT)
         except (NotSent, Lost) as error:
             failure = ApiError(502, f"The upstream '{self.name}' failed: {error}.", code="upstream_unreachable")
         except (TooLarge, EventTooLarge):
@@ -94,6 +96,8 @@ class Upstream:
         failure = refusal(reply.status, body)
         if (wait := retry_after(reply.headers)) is not None:
             failure.headers = {"retry-after": str(math.ceil(wait)), "retry-after-ms": f"{wait * 1000:.0f}"}
+        if (advice := reply.headers.get("x-should-retry")) in ("true", "false"):
+            failure.headers["x-should-retry"] = advice
         if self.api == "chat" and "/v1/responses" in failure.message:
             failure.message += f" (In the gateway's config, set `api: responses` on the upstream '{self.name}'.)"
         return failure
@@ -107,4 +111,9 @@ class Upstream:
             param=error.param and mask(error.param),
             kind=mask(error.kind),
             headers=error.headers,
+            extra={name: value for name, value in error.extra.items() if not self._holds_secret({name: value})},
         )
+
+    def _holds_secret(self, value: object) -> bool:
+        text = msgspec.json.encode(value).decode()
+        return self._redactor(text) != text

@@ -272,6 +272,12 @@ def test_an_upstream_gets_its_own_ids_back_and_broken_arguments_as_an_empty_obje
 
 
 @both
+def test_a_call_with_no_name_is_replayed_with_one(api):
+    round = Round(Turn("other", calls=[Call("a", "", "{}")]), [Outcome("invalid", "No such tool.")])
+    assert '"name": "unnamed"' in json.dumps(sent(api, HI, round))
+
+
+@both
 def test_v1_function_messages_speakers_and_refusals(api, scripted):
     body = sent(
         api,

@@ -339,6 +339,16 @@ def test_a_model_that_refuses_to_be_asked_for_reasoning(model, ask):
     assert len(model.seen) == 3
 
 
+@pytest.mark.parametrize("model", ["anthropic"], indirect=True)
+def test_a_model_with_no_sampling_settings_is_asked_without_them(model, ask):
+    error = {"type": "invalid_request_error", "message": "`temperature` is deprecated for this model."}
+    accepted = model.routes["POST /v1/messages"]
+    refused = web.json_response({"type": "error", "error": error}, status=400)
+    model.on("POST /v1/messages", lambda seen: refused if "temperature" in seen.json else accepted)
+    assert ask(temperature=0, top_p=0.5).text == ask(temperature=0.7).text == "Hello."
+    assert len(model.seen) == 3
+
+
 @translated
 def test_what_cannot_be_honoured_never_leaves_the_gateway(model, ask):
     with pytest.raises(openai.BadRequestError) as raised:

@@ -8,9 +8,9 @@ from gateway.protocol.events import Envelope
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.sse import SseParser
 from gateway.protocol.turns import Round, Turn
-from gateway.upstreams.anthropic import AnthropicAdapter
+from gateway.upstreams.anthropic.adapter import AnthropicAdapter
 from gateway.upstreams.profiles import PROFILES
-from gateway.upstreams.responses import ResponsesAdapter
+from gateway.upstreams.responses.adapter import ResponsesAdapter
 
 ADAPTERS = {"responses": ResponsesAdapter, "anthropic": AnthropicAdapter}
 HI = {"role": "user", "content": "Hi"}

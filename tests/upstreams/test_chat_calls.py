@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import accumulate
 
 import pytest
 from hypothesis import given, settings
@@ -56,14 +57,22 @@ QUIRKS = {
         [f("get", '{"x":', id="a", index=0), f(None, ONE, index=0)],
         [("a", "get", '{"x":' + ONE)],
     ),
+    "a placeholder first": ([f("get", "{}", id="a", index=0), f(None, '{"q"', index=0), f(None, ":1}")], [A]),
+    "a placeholder alone": ([f("get", "{}", id="a", index=0), f("get", TWO, id="b")], [("a", "get", "{}"), B]),
     "an empty fragment is no call": ([f(index=0), f("get", ONE, id="a", index=1)], [A]),
 }
 
 
 @pytest.mark.parametrize(("chunks", "expected"), QUIRKS.values(), ids=QUIRKS)
 def test_assembly(chunks, expected):
-    turn, _ = read(*chunks, chunk(finish="tool_calls"))
+    turn, events = read(*chunks, chunk(finish="tool_calls"))
     assert [(call.id, call.name, call.arguments) for call in turn.calls] == expected
+    assert list(map(tuple, rebuilt(events))) == expected
+
+
+def test_running_totals_are_whole_before_the_next_call_opens():
+    _, events = read(f("get", '{"q"', id="a", index=0), f(None, ONE, index=0), f("get", TWO, id="b", index=1))
+    assert events[1:] == [CallGrew(0, ":1}"), CallReady(0, Call(*A)), CallOpened(1, Call(*B))]
 
 
 @pytest.mark.parametrize(
@@ -146,11 +155,12 @@ ARGUMENTS = st.dictionaries(st.text(max_size=3), st.text('{}"\\é ') | st.just({
 def test_a_folded_stream_equals_the_plain_reply_in_every_dialect(data, text, thought, made):
     index_of = data.draw(st.sampled_from([lambda n: n, lambda n: n + 1, lambda n: 0, lambda n: None]))
     repeats_name, repeats_id = data.draw(st.booleans()), data.draw(st.booleans())
+    totals = data.draw(st.sampled_from([list, accumulate]))
     role = data.draw(st.sampled_from([{}, {"role": "assistant"}]))
     chunks = [chunk({**role, "reasoning_content": piece}) for piece in data.draw(pieces(thought))]
     chunks += [chunk({**role, "content": piece}) for piece in data.draw(pieces(text))]
     for n, (name, arguments) in enumerate(made):
-        for at, piece in enumerate(data.draw(pieces(arguments))):
+        for at, piece in enumerate(totals(data.draw(pieces(arguments)))):
             id = f"id{n}" if repeats_id or not at else ""
             chunks.append(f(name if repeats_name or not at else None, piece, id=id, index=index_of(n)))
     turn, events = read(*chunks, chunk(finish="stop"))

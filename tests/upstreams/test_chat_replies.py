@@ -55,6 +55,13 @@ def test_a_repeated_role_is_cut_out_and_nothing_else(separators, text):
     assert sent_on(events) == [chunk(content), chunk(content), chunk(content, echo=role | content)]
 
 
+def test_a_whole_message_in_a_stream_counts_unless_it_repeats_the_deltas():
+    whole = chunk({}, "stop", choice={"message": {"role": "assistant", "content": "Hi"}})
+    for chunks in ([whole], [HI, whole]):
+        turn, events = read(*chunks)
+        assert (turn.text, sent_on(events)) == ("Hi", [HI])
+
+
 def test_other_choices_keep_their_own_role_and_finish():
     other = [
         chunk({"role": "assistant", "content": "B"}, choice={"index": 1}),

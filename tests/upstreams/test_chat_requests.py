@@ -56,6 +56,10 @@ def test_mistral_gets_only_the_fields_that_it_knows():
     assert body == {"model": "m", "stream": True, "max_tokens": 5, "random_seed": 1}
 
 
+def test_a_null_under_its_new_name_does_not_lift_a_limit():
+    assert sent("deepseek", fields={"max_tokens": 5, "max_completion_tokens": None})["max_tokens"] == 5
+
+
 def test_with_no_tools_all_that_concerns_them_goes():
     body = sent("generic", tool_choice="auto", fields={"parallel_tool_calls": False})
     assert body.keys().isdisjoint({"tools", "tool_choice", "parallel_tool_calls"})
@@ -76,6 +80,8 @@ ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [
         ("llama.cpp", NAMED, ["put"], "required"),
         ("llama.cpp", "required", ["mine", "get", "put"], "required"),
         ("ollama", "none", [], None),
+        ("vllm", "none", [], None),
+        ("vllm", NAMED, ["mine", "get", "put"], NAMED),
     ],
 )
 def test_a_tool_choice_that_is_not_honoured_becomes_a_narrower_offer(profile, choice, names, worded):

@@ -75,7 +75,7 @@ async def test_names_go_exactly_then_by_pattern(router):
     assert routes.route("gpt-4").targets == ["spare/org/x:free", "main/gpt-4"]
     assert routes.route("gpt-5-mini").targets == ["main/gpt-5-mini"]
     assert routes.route("o4-mini").targets == ["spare/small"]
-    assert routes.models() == ["gpt-4"]
+    assert await routes.listed_models() == ["gpt-4"]
     for name in ("claude", "gpt-" + "x" * 600):
         error = await failure(routes, name)
         assert (error.status, error.code) == (404, "model_not_found")
@@ -174,6 +174,29 @@ async def test_nothing_is_retried_once_the_client_has_seen_output(router, model,
 async def test_a_finish_or_a_done_ends_a_round(router, model, ending):
     model.script(streamed(b"\n\n", b": wait\n\n", HI, *ending))
     assert (await ask(router())).text == "Hi"
+
+
+@pytest.mark.parametrize("rest", [[Gate()], [b": wait\n\n", Gate()], [b'data: {"usage":{"pro']])
+async def test_a_finished_stream_is_an_answer_though_it_stays_open_or_breaks_off(router, model, monkeypatch, rest):
+    monkeypatch.setattr(exchange, "_AFTER_FINISH", 0.05)
+    model.script(streamed(HI, STOP, *rest))
+    assert (await ask(router(timeout="5s"))).text == "Hi"
+
+
+async def test_usage_that_comes_a_while_after_the_finish_counts(router, model):
+    gate, notes, usage = Gate(), Notes(), {"prompt_tokens": 1, "completion_tokens": 2}
+    model.script(streamed(HI + STOP, gate, event({"choices": [], "usage": usage})))
+    asking = asyncio.create_task(ask(router(), notes=notes))
+    await until(lambda: notes.shown)
+    gate.open()
+    assert (await asking).usage == usage
+
+
+async def test_a_silent_target_is_asked_once_if_there_is_another(router, model):
+    model.script(streamed(Gate()))
+    assert (await ask(router(timeout="1s"), "two")).text == "Spare."
+    await until(lambda: model.seen)
+    assert len(model.seen) == 1
 
 
 async def test_a_stream_is_cut_off_while_any_of_its_choices_is_unfinished(router, model):

@@ -2,12 +2,15 @@
 
 import hashlib
 import re
+from copy import copy
 
 import msgspec
 from msgspec import Raw
 
+from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json
+from gateway.upstreams.adapter import Adapter
 from gateway.upstreams.anthropic.messages import API, worded
 from gateway.upstreams.anthropic.reply import AnthropicReader
 from gateway.upstreams.anthropic.schema import narrowed
@@ -24,19 +27,22 @@ _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CHOICES = {"auto": "auto", "none": "none", "required": "any", "function": "tool"}
 _TIERS = {"default": "standard_only", "flex": "standard_only", "scale": "auto", "priority": "auto", "fast": "auto"}
 _THINKING = ("thinking", "redacted_thinking")
+_NO_SAMPLING = re.compile(r"`?(temperature|top_p|top_k)`? is deprecated for this model")
 
 
 class AnthropicAdapter(TranslatingAdapter):
     path = "/messages"
+    title = API
     reader_type = AnthropicReader
     tool_choices = ("none", "function")
     stale_reasoning = re.compile(r"thinking`? block")
+    _unwanted: tuple[str, ...] = ()
 
     def headers(self, api_key: str | None) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
 
-    def body(self, prompt: Prompt, entries: list[Entry], offer: Offer) -> Json:
-        options = Options(prompt.fields, API)
+    def body(self, options: Options, entries: list[Entry], offer: Offer) -> Json:
+        options.drop(*self._unwanted)
         options.drop("verbosity", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention")
         for name in ("system", "moderation", "web_search_options"):
             options.refuse(name)
@@ -67,6 +73,13 @@ class AnthropicAdapter(TranslatingAdapter):
         schema = {"type": "object", "properties": {}} | (tool.parameters or {})
         schema = narrowed(schema) if tool.strict else schema
         return present(name=tool.name, description=tool.description, input_schema=schema, strict=tool.strict or None)
+
+    def relaxed(self, refusal: ApiError, prompt: Prompt) -> Adapter | None:
+        if self._unwanted or not _NO_SAMPLING.match(refusal.message):
+            return super().relaxed(refusal, prompt)
+        plain = copy(self)  # recent models choose their own sampling, and most apps send a temperature
+        plain._unwanted = ("temperature", "top_p", "top_k")
+        return plain
 
 
 def _output(options: Options, format: ResponseFormat | None, messages: list[Json]) -> Json:

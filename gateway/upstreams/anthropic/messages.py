@@ -5,7 +5,7 @@ import re
 from msgspec import Raw
 
 from gateway.protocol.turns import Call, Json
-from gateway.upstreams.history import replayed_arguments
+from gateway.upstreams.history import replayed_arguments, replayed_name
 from gateway.upstreams.translation.conversation import Answer, Entry, Result
 from gateway.upstreams.translation.options import unsupported
 from gateway.upstreams.translation.shapes import Image, Part, Text, invalid, present
@@ -47,7 +47,7 @@ def _answer(answer: Answer) -> list[Json]:
 
 def _call(call: Call) -> Json:
     input = {"input": call.arguments} if call.custom else Raw(replayed_arguments(call.arguments))
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": input}
+    return {"type": "tool_use", "id": call.id, "name": replayed_name(call), "input": input}
 
 
 def _result(result: Result) -> Json:

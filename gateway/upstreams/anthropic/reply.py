@@ -181,7 +181,7 @@ class AnthropicReader(BlockReader):
         reason = _REASONS.get(stop.stop_reason or "", "stop")
         offset = 0
         for block in self._blocks.values():
-            if block.position is not None and reason == "stop" and not self.calls.fragments(block.position):
+            if block.position is not None and reason == "stop" and not self.calls.arguments(block.position):
                 self.calls.grow(self.events, block.position, "{}")
             elif block.start.type == "text":
                 start, offset = offset, offset + sum(map(len, block.pieces))

@@ -13,6 +13,7 @@ from gateway.upstreams.calls import Calls, arguments_text
 from gateway.upstreams.history import is_object
 
 _KNOWN = frozenset(("index", "id", "type", "function", "custom"))
+_PLACEHOLDER = "{}"  # some relays open each call with it, and then send the real arguments
 
 
 class _Body(Struct, gc=False):
@@ -38,8 +39,27 @@ class _Draft:
     name: str = ""
     custom: bool = False
     extra: Json = field(default_factory=dict)
-    early: list[str] = field(default_factory=list)  # arguments that came before the name
+    pieces: list[str] = field(default_factory=list)  # of its arguments, as they came
+    size: int = 0  # of those together
+    held: bool = False  # a piece may replace those before it, so none is passed on until the call is whole
     position: int | None = None  # None until it is announced
+
+    def add(self, piece: str) -> None:
+        if len(piece) >= self.size and not self.held:
+            self.held = piece.startswith("".join(self.pieces)) if self.pieces else piece == _PLACEHOLDER
+        self.pieces.append(piece)
+        self.size += len(piece)
+
+    def arguments(self) -> str:
+        pieces = self.pieces
+        if self.custom or len(pieces) < 2 or is_object("".join(pieces)):
+            return "".join(pieces)
+        if pieces[0] == _PLACEHOLDER:
+            pieces = pieces[1:]
+        # Each piece was all of the arguments so far, or the last was. Anything looser would repair a cut.
+        if all(b.startswith(a) for a, b in pairwise(pieces)) or "".join(pieces[:-1]) == pieces[-1]:
+            return pieces[-1]
+        return "".join(pieces)
 
 
 class Assembler:
@@ -50,7 +70,11 @@ class Assembler:
         self._by_index: dict[int | str | None, _Draft] = {}
         self._by_id: dict[str, _Draft] = {}
         self._last: _Draft | None = None
-        self._unannounced: list[_Draft] = []
+        self._drafts: list[_Draft] = []
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._drafts)
 
     def add(self, events: list[Event], fields: Json) -> None:
         fragment = msgspec.convert(fields, _Fragment)
@@ -60,38 +84,37 @@ class Assembler:
         draft = self._continued(fragment.index, id, name, arguments)
         if draft is None:
             if self._last and self._last.name:
-                self._announce(events, self._last)
+                self._settle(events, self._last)
             draft = self._by_index[fragment.index] = _Draft(fragment.index)
-            self._unannounced.append(draft)
+            self._drafts.append(draft)
         self._last = draft
         if not _KNOWN.issuperset(fields):
             draft.extra |= _unknown(fields)
+        if arguments:
+            draft.add(arguments)
         if draft.position is not None:
-            self._calls.grow(events, draft.position, arguments)
+            if not draft.held:
+                self._calls.grow(events, draft.position, arguments)
             return
         if id and not draft.id:
             draft.id, self._by_id[id] = id, draft
         draft.name = name if name.startswith(draft.name) else draft.name + name
         draft.custom = draft.custom or fragment.custom is not None
-        if arguments:
-            draft.early.append(arguments)
-        if draft.name and draft.early:
+        if draft.name and draft.pieces:
             self._announce(events, draft)
 
     def flush(self, events: list[Event]) -> None:
-        """Announce the calls that still wait for their arguments or name."""
-        for draft in self._unannounced:
-            if draft.name or draft.early:
-                self._announce(events, draft)
-        self._unannounced = []
+        """The model has finished, so no call need wait for more."""
+        for draft in self._drafts:
+            if draft.name or draft.pieces:
+                self._settle(events, draft)
 
     def calls(self) -> list[Call]:
         self.flush([])
         calls = self._calls.all()
-        for position, call in enumerate(calls):
-            fragments = self._calls.fragments(position)
-            if not call.custom and _last_repeats_the_rest(fragments) and not is_object(call.arguments):
-                call.arguments = fragments[-1]
+        for draft in self._drafts:
+            if draft.held and draft.position is not None:
+                calls[draft.position].arguments = draft.arguments()
         return calls
 
     def _continued(self, index: int | str | None, id: str, name: str, arguments: str) -> _Draft | None:
@@ -111,21 +134,20 @@ class Assembler:
         if draft.id or draft.position is None or not arguments.startswith("{"):
             return draft
         # With no id to go by, the same name after whole arguments is a second call.
-        so_far = self._calls.fragments(draft.position)
-        return None if len(so_far) == 1 and is_object(so_far[0]) else draft
+        return None if len(draft.pieces) == 1 and is_object(draft.pieces[0]) else draft
 
-    def _announce(self, events: list[Event], draft: _Draft) -> None:
+    def _announce(self, events: list[Event], draft: _Draft) -> int:
         if draft.position is None:
+            arguments = "" if draft.held else "".join(draft.pieces)
             draft.position = self._calls.open(
-                events, draft.id, draft.name, "".join(draft.early), custom=draft.custom, extra=draft.extra
+                events, draft.id, draft.name, arguments, custom=draft.custom, extra=draft.extra
             )
+        return draft.position
 
-
-def _last_repeats_the_rest(fragments: list[str]) -> bool:
-    """Whether each fragment was all of the arguments so far, or the last was. Anything looser would repair a cut."""
-    if len(fragments) < 2:
-        return False
-    return all(b.startswith(a) for a, b in pairwise(fragments)) or "".join(fragments[:-1]) == fragments[-1]
+    def _settle(self, events: list[Event], draft: _Draft) -> None:
+        position = self._announce(events, draft)
+        if draft.held:
+            self._calls.complete(events, position, draft.arguments())
 
 
 def whole_calls(listed: object) -> list[Call]:

@@ -7,7 +7,7 @@ import msgspec
 from gateway.protocol.prompt import Messages, Prompt, parse_messages
 from gateway.protocol.turns import Call, Json, Outcome, Round, Turn
 from gateway.upstreams.chat.reply import ECHOED, THINKING
-from gateway.upstreams.history import replayed_arguments, stand_in_id
+from gateway.upstreams.history import replayed_arguments, replayed_name, stand_in_id
 from gateway.upstreams.profiles import Profile
 
 
@@ -70,7 +70,7 @@ def _assistant(turn: Turn, own: bool, profile: Profile) -> Json:
 def _call(call: Call) -> Json:
     if call.custom:
         return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": call.arguments}}
-    function = {"name": call.name or "unnamed", "arguments": replayed_arguments(call.arguments)}
+    function = {"name": replayed_name(call), "arguments": replayed_arguments(call.arguments)}
     return {"id": call.id, "type": "function", "function": function}
 
 

@@ -7,7 +7,10 @@ from gateway.protocol.prompt import Messages, Prompt
 from gateway.protocol.reading import read_json
 from gateway.protocol.turns import Json
 from gateway.upstreams.chat.messages import messages_for
+from gateway.upstreams.choice import with_choice_among
 from gateway.upstreams.profiles import Profile
+
+_NULL = Raw(b"null")
 
 
 def request_body(prompt: Prompt, model: str, upstream: str, profile: Profile) -> bytes:
@@ -15,7 +18,7 @@ def request_body(prompt: Prompt, model: str, upstream: str, profile: Profile) ->
     for name, renamed in profile.renamed_fields.items():
         if name in fields:
             value = fields.pop(name)
-            if renamed:
+            if renamed and value != _NULL:
                 fields[renamed] = value
     fields.pop("stream_options", None)
     if prompt.stream:
@@ -23,11 +26,12 @@ def request_body(prompt: Prompt, model: str, upstream: str, profile: Profile) ->
         if profile.stream_options:
             fields["stream_options"] = client_stream_options(prompt) | {"include_usage": True}
 
-    tools, choice = _offer(prompt, profile)
+    prompt = with_choice_among(prompt, profile.tool_choices)
+    tools = [msgspec.json.encode(tool) for tool in prompt.client_tools] + [tool.chat for tool in prompt.server_tools]
     if tools:
         fields["tools"] = Raw(b"[%b]" % b",".join(tools))
-        if choice is not None:
-            fields["tool_choice"] = choice
+        if prompt.tool_choice is not None:
+            fields["tool_choice"] = prompt.tool_choice
     else:
         fields.pop("parallel_tool_calls", None)
 
@@ -42,26 +46,3 @@ def request_body(prompt: Prompt, model: str, upstream: str, profile: Profile) ->
 def client_stream_options(prompt: Prompt) -> Json:
     options = prompt.fields.get("stream_options")
     return {} if options is None else read_json(options, Json | None, "stream_options") or {}
-
-
-def _offer(prompt: Prompt, profile: Profile) -> tuple[list[bytes], str | Json | None]:
-    choice = prompt.tool_choice
-    form = choice.get("type") if isinstance(choice, dict) else choice
-    only: set[str | None] | None = None
-    if form not in profile.tool_choices:
-        match choice:
-            case "none":
-                return [], None
-            case {"type": "function"}:
-                only, choice = {_name(choice)}, "required"
-            case {"type": "allowed_tools", "allowed_tools": {"tools": list(allowed), "mode": str(mode)}}:
-                only, choice = {_name(tool) for tool in allowed}, mode
-    tools = [msgspec.json.encode(tool) for tool in prompt.client_tools if only is None or _name(tool) in only]
-    return tools + [tool.chat for tool in prompt.server_tools if only is None or tool.name in only], choice
-
-
-def _name(tool: object) -> str | None:
-    match tool:
-        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
-            return name
-    return None

@@ -129,6 +129,8 @@ class ChatReader(StreamReader):
         self._extras.usage = (usage := take_usage(chunk, first)) or self._extras.usage
 
         delta: Json = first.get("delta") or {}
+        if "message" in first and not (delta or any(self._texts) or self._assembler.begun):
+            delta = msgspec.convert(first.pop("message") or {}, Json)  # some relays stream a plain reply's choice
         delta.pop("role", None)
         fragments, reason = delta.pop("tool_calls", None), first.get("finish_reason")
         if self._reason == "stop":

@@ -9,7 +9,7 @@ from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Call, Json
 from gateway.upstreams.adapter import Adapter
-from gateway.upstreams.history import replayed_arguments
+from gateway.upstreams.history import replayed_arguments, replayed_name
 from gateway.upstreams.responses.reply import API, ResponsesReader
 from gateway.upstreams.translation.adapter import TranslatingAdapter
 from gateway.upstreams.translation.conversation import Answer, Entry, Result, Said
@@ -20,13 +20,13 @@ from gateway.upstreams.translation.shapes import Declaration, Image, Part, Respo
 
 class ResponsesAdapter(TranslatingAdapter):
     path = "/responses"
+    title = API
     reader_type = ResponsesReader
     tool_choices = ("none", "function", "allowed_tools")
     stale_reasoning = re.compile(r"encrypted[ _]content|of type 'reasoning'|item with id 'rs_", re.IGNORECASE)
     _include: tuple[str, ...] = ("reasoning.encrypted_content",)
 
-    def body(self, prompt: Prompt, entries: list[Entry], offer: Offer) -> Json:
-        options = Options(prompt.fields, API)
+    def body(self, options: Options, entries: list[Entry], offer: Offer) -> Json:
         options.refuse("stop", [], "")
         options.refuse("background", False)
         for name in ("input", "previous_response_id", "conversation"):
@@ -113,7 +113,7 @@ def _answer(answer: Answer) -> list[Json]:
 
 
 def _call(call: Call) -> Json:
-    head = {"call_id": call.id, "name": call.name}
+    head = {"call_id": call.id, "name": replayed_name(call)}
     if call.custom:
         return {"type": "custom_tool_call", **head, "input": call.arguments}
     return {"type": "function_call", **head, "arguments": replayed_arguments(call.arguments)}

@@ -171,8 +171,7 @@ class ResponsesReader(BlockReader):
         if item.type in _CALLS:
             position = self._position(item, index)
             whole = arguments_text(item.arguments or "{}" if item.type == "function_call" else item.input)
-            if whole.startswith(so_far := self.calls.call(position).arguments):
-                self.calls.grow(self.events, position, whole[len(so_far) :])
+            self.calls.complete(self.events, position, whole)
         elif item.type == "message":
             self._complete_message(item.content or [], key)
         elif item.type == "reasoning" and key not in self._heard:

@@ -11,20 +11,23 @@ from gateway.protocol.events import Envelope
 from gateway.protocol.prompt import Prompt
 from gateway.protocol.turns import Json, Round, Turn
 from gateway.upstreams.adapter import Adapter
+from gateway.upstreams.choice import with_choice_among
 from gateway.upstreams.translation.conversation import Conversation, Entry
 from gateway.upstreams.translation.offer import Offer, offer_of
+from gateway.upstreams.translation.options import Options
 from gateway.upstreams.translation.reply import BlockReader
 from gateway.upstreams.translation.shapes import Declaration
 
 
 class TranslatingAdapter(Adapter):
     signs_reasoning = True
+    title: ClassVar[str]  # the API's name in an error
     reader_type: ClassVar[type[BlockReader]]
     tool_choices: ClassVar[tuple[str, ...]]  # the forms that the API has; a server's profile may have fewer
     stale_reasoning: ClassVar[re.Pattern[str]]  # how the API refuses reasoning that it no longer trusts
 
     @abstractmethod
-    def body(self, prompt: Prompt, entries: list[Entry], offer: Offer) -> Json:
+    def body(self, options: Options, entries: list[Entry], offer: Offer) -> Json:
         """The request, but for `model` and `stream`."""
 
     @abstractmethod
@@ -33,11 +36,11 @@ class TranslatingAdapter(Adapter):
 
     def request(self, prompt: Prompt, model: str) -> bytes:
         api = self.reader_type.api
-        honoured = [form for form in self.tool_choices if form in self.profile.tool_choices]
+        prompt = with_choice_among(prompt, [form for form in self.tool_choices if form in self.profile.tool_choices])
+        options = Options(prompt.fields, self.title)
         try:
-            body = self.body(
-                prompt, Conversation(prompt, self.upstream, api).entries, offer_of(prompt, api, self.tool, honoured)
-            )
+            entries = Conversation(prompt, self.upstream, api).entries
+            body = self.body(options, entries, offer_of(prompt, api, self.tool))
             return msgspec.json.encode(body | {"model": model, "stream": prompt.stream})
         except RecursionError:
             raise ApiError(400, "The request is nested too deeply.", code="invalid_json") from None

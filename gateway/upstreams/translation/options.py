@@ -7,7 +7,7 @@ from msgspec import Raw
 from gateway.protocol.errors import ApiError
 from gateway.protocol.reading import read_json
 from gateway.protocol.turns import Json
-from gateway.upstreams.profiles import PROFILES, Profile
+from gateway.upstreams.profiles import Profile
 from gateway.upstreams.translation.shapes import ResponseFormat, invalid
 
 _NULL = Raw(b"null")
@@ -64,8 +64,8 @@ class Options:
             raise invalid("response_format", "it has no 'json_schema.schema'")
         if format is None or format.type == "text":
             return None
-        if profile is PROFILES["llama.cpp"]:  # it would ignore the format, and answer in prose
-            raise unsupported("response_format", f"{self._api} on llama.cpp", "'response_format'", "Use `api: chat`")
+        if not profile.formats_beyond_chat:
+            raise unsupported("response_format", self._api, "'response_format' on this server", "Use `api: chat`")
         return format
 
 
