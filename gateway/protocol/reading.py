@@ -1,6 +1,5 @@
 """Reading a client's JSON: whatever is wrong with it becomes a 400 that says where."""
 
-import re
 from functools import cache
 from typing import Any
 
@@ -10,7 +9,6 @@ from gateway.protocol.errors import ApiError
 
 # All that decoding untrusted JSON can raise.
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
-_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 @cache
@@ -30,11 +28,11 @@ def read_json(data: bytes | memoryview | msgspec.Raw, shape: Any, field: str | N
 def _cause(error: Exception, data: bytes | memoryview | msgspec.Raw) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    # The parser's words for this mislead, and any client that cuts a string through an emoji sends it.
-    halves = (found[1] for found in _ESCAPES.finditer(memoryview(data)) if found[1])
-    if not isinstance(error, msgspec.ValidationError) and (half := next(halves, None)):
-        return f"{half.decode()} is half of a surrogate pair, as when text is cut inside an emoji"
-    return str(error)
+    # A client that cuts a string inside an emoji sends this, and the parser has three misleading ways to say so.
+    words, end = str(error), bytes(memoryview(data)[-12:]).lower()
+    if "surrogate" in words or "end of hex escape" in words or ("truncated" in words and b"\\ud" in end):
+        return f"{words}. A string has half of a surrogate pair, as when text is cut inside an emoji"
+    return words
 
 
 def require_utf8(body: bytes) -> None:

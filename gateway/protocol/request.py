@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 from gateway.protocol import v1_functions
 from gateway.protocol.errors import ApiError
 from gateway.protocol.prompt import Messages, parse_messages
-from gateway.protocol.reading import read_json, require_utf8
+from gateway.protocol.reading import read_json
 from gateway.protocol.turns import Json, is_relayed
 
 _Name = Annotated[str, Meta(min_length=1, max_length=512)]
@@ -53,7 +53,6 @@ class ModelRequest:
     def __init__(self, body: bytes, deployment: str | None = None) -> None:
         """`deployment` is the model that Azure's path names, which counts over the body's."""
         self.body = body.removeprefix(codecs.BOM_UTF8)
-        require_utf8(self.body)
         self.fields: dict[str, Raw] = read_json(self.body, dict[str, Raw])
         if deployment:
             self.fields["model"] = Raw(msgspec.json.encode(deployment))

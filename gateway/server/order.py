@@ -5,6 +5,7 @@ import re
 from gateway.loop.run import Order
 from gateway.policy.keys import Caller, Key
 from gateway.protocol.errors import ApiError
+from gateway.protocol.reading import require_utf8
 from gateway.protocol.request import ChatRequest
 from gateway.server.access import Headers, secret_in
 from gateway.server.snapshot import Snapshot
@@ -31,6 +32,8 @@ def read_order(snapshot: Snapshot, key: Key, request: ChatRequest, headers: Head
     if request.choices > 1 and grant.tools:
         message = "n > 1 cannot be used while server tools are on offer. Send `server_tools: []` to offer none."
         raise ApiError(400, message, param="server_tools")
+    if grant.tools:  # else the upstream is the judge
+        require_utf8(request.body)
     idempotency_key = _text(headers, b"idempotency-key") or None
     if idempotency_key and len(idempotency_key) > _MAX_IDEMPOTENCY_KEY:
         raise ApiError(400, f"An Idempotency-Key may have at most {_MAX_IDEMPOTENCY_KEY} characters.")
