@@ -1,5 +1,6 @@
 """`toolway init`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -25,5 +26,5 @@ def init(directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where 
         except OSError as error:
             fail(f"Cannot write {target}: {error.strerror}.")
         typer.echo(f"Wrote {target}")
-    move = "" if directory == Path() else f"  cd {directory}\n"
+    move = "" if directory == Path() else f"  cd {shlex.quote(str(directory))}\n"
     typer.echo(f"\nNext:\n{move}  export OPENAI_API_KEY=...\n  toolway call list_models '{{}}'\n  toolway serve")

@@ -23,9 +23,10 @@ _SCHEME = re.compile(r"^(?:Bearer|Basic|Token|Bot|Api-?Key|Key|OAuth|SSWS) +", r
 _TEMPLATE = re.compile(r"(?<!\\)\{[+\w][\w.|-]*\}")
 _URL = re.compile(r"[a-z][a-z0-9+]*://(?:(?P<user>[^/:@]*)(?::(?P<password>[^/]*))?@)?[^/?]*(?P<rest>.*)", re.DOTALL)
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
-# Letters and digits, or small letters and capitals, change places more often than they do in any name.
 _GENERATED = re.compile(
-    r"[A-Za-z]\d+[A-Za-z]+\d|\d[A-Za-z]+\d+[A-Za-z]|(?:[a-z]{1,2}[A-Z]{1,3}){5}|(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}"
+    r"[A-Za-z]\d+[A-Za-z]+\d|\d[A-Za-z]+\d+[A-Za-z]"  # letters and digits take turns
+    r"|(?:[a-z]{1,2}[A-Z]{1,3}){5}|[A-Za-z]\d+[a-z]{1,4}[A-Z]"  # capitals fall where no name has them
+    r"|(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}"  # too long for a word with a digit in it
 )
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T\d:.+Z-]*")
 _PROSE = re.compile(r"\w+(?:[-'.,]*\s+[\w&(]+\)?)+[.!?]?|[\w.+-]+@[\w-]+\.[\w.-]+")

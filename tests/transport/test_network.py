@@ -1,5 +1,6 @@
 import asyncio
 import base64
+from contextlib import closing
 
 import pytest
 import trustme
@@ -61,9 +62,9 @@ async def test_https_is_tunnelled_and_the_proxy_sees_no_secret(connect, authorit
     server, heads, done = authority.server("shop.test"), [], asyncio.Event()
 
     async def pipe(reader, writer):
-        while data := await reader.read(1 << 16):
-            writer.write(data)
-        writer.close()
+        with closing(writer):  # also on a reset, or the other direction would wait for ever
+            while data := await reader.read(1 << 16):
+                writer.write(data)
 
     async def tunnel(reader, writer):
         heads.append(await reader.readuntil(b"\r\n\r\n"))
