@@ -1,3 +1,5 @@
+import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -11,6 +13,20 @@ pytest_plugins = ["tests.harness.gateway", "tests.harness.redis"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, not one for each test."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    for reason, count in Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.write_line(f"{reason} ({count})", yellow=True)
+    if skipped and os.environ.get("CI"):
+        terminalreporter.write_line("With CI set, a skipped test fails the run.", red=True)
+
+
+def pytest_sessionfinish(session):
+    if os.environ.get("CI") and session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture
