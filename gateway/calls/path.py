@@ -11,7 +11,7 @@ from gateway.calls.attempts import later_outcome, send_with_retries
 from gateway.calls.call import ServerCall, ValidCall
 from gateway.calls.repeats import Repeats
 from gateway.catalog.tool import Attempt, Refused, Tool
-from gateway.policy.approvals import Approval
+from gateway.policy.approvals import Approval, Decision
 from gateway.policy.cache import Cache
 from gateway.policy.digest import digest
 from gateway.policy.journal import Journal
@@ -57,6 +57,7 @@ class CallPath:
             if tool.config.approval:
                 await self._await_approval(valid, on_held)
             async with self._parallel:
+                valid.server_call.step.waited = self._report.elapsed() - valid.server_call.step.start
                 repeats.check(valid)
                 return await self._send(valid)
         except (StoreError, ApiError):
@@ -69,30 +70,23 @@ class CallPath:
         return digest(self._journal.saved.id, call.step.round, call.position, *more)
 
     async def _await_approval(self, valid: ValidCall, on_held: Callable[[str | None], None]) -> None:
-        await self._journal.save()
         call, caller, now = valid.server_call, self._caller, time.time()
-        request = valid.prepared.preview()
+        request, deciders = valid.prepared.preview(), valid.tool.config.approval or []
         approval = Approval(
-            id=f"apr_{self._name(call, request)}",  # so an edited tool file cannot send what was not approved
+            id=f"apr_{self._name(call, request, deciders)}",  # so an edited tool file cannot send what was not approved
             name=valid.tool.name,
             arguments=call.call.arguments,
             request=request,
             key=caller.key.name,
             team=caller.key.team,
             user=caller.user,
-            deciders=valid.tool.config.approval or [],
+            deciders=deciders,
             request_id=self._report.request_id,
             created_at=now,
             expires_at=now + self._policies.config.approvals.timeout,
         )
-
-        def on_pending(pending: Approval, is_new: bool) -> None:
-            on_held(pending.id)
-            if is_new and self._policies.webhook:
-                self._policies.webhook.announce(pending)
-
         try:
-            decision = await self._policies.approvals.wait(approval, on_pending)
+            decision = await self._decision(call, approval, on_held)
         finally:
             call.step.waited += time.time() - now
         if not decision.approve:
@@ -100,6 +94,22 @@ class CallPath:
             reason = f" The reason given: {decision.reason}" if decision.reason else ""
             raise Refused("denied", f"Not sent: this call needs approval, and {why}. Do not try it again.{reason}")
         on_held(None)
+
+    async def _decision(self, call: ServerCall, approval: Approval, on_held: Callable[[str | None], None]) -> Decision:
+        approvals, webhook, held = self._policies.approvals, self._policies.webhook, self._journal.saved.held
+        await self._journal.save()  # first, so that there is no approval which a retry would not find
+        approval, is_new = await approvals.ask(approval)
+        if approval.decision:
+            return approval.decision
+        if is_new and webhook:
+            webhook.announce(approval)
+        on_held(approval.id)
+        held[call.position] = approval.id
+        with suppress(StoreError):
+            await self._journal.save()  # for a retry that follows this run to show
+        decision = await approvals.wait(approval)
+        del held[call.position]
+        return decision
 
     async def _send(self, valid: ValidCall) -> Outcome:
         tool = valid.tool

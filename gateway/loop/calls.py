@@ -9,9 +9,8 @@ from functools import partial
 from gateway.calls.attempts import later_outcome
 from gateway.calls.call import ServerCall, ValidCall
 from gateway.calls.repeats import Repeats, twin_outcome
-from gateway.catalog.search import SEARCH_TOOL
 from gateway.catalog.tool import Refused, Tool
-from gateway.loop.progress import show_ended, show_held, show_running
+from gateway.loop.progress import show_ended, show_going
 from gateway.loop.scene import Scene
 from gateway.protocol.reading import is_json
 from gateway.protocol.turns import Call, Outcome, Round, Turn
@@ -29,6 +28,7 @@ class RoundCalls:
         self._ids: dict[int, str] = {}
         self._started: dict[int, ServerCall] = {}
         self._discarded: list[ServerCall] = []
+        self._held_as_shown: dict[int, str] | None = None
 
     def is_clients(self, call: Call) -> bool:
         scene = self._scene
@@ -68,6 +68,15 @@ class RoundCalls:
             for task in done:
                 task.result()
 
+    async def show_followed(self, turn: Turn, held: dict[int, str]) -> None:
+        """While another run is making this round's calls. `held` are the approvals that they await."""
+        if held != self._held_as_shown:
+            self._held_as_shown = held
+            for position, call in enumerate(turn.calls):
+                if not self.is_clients(call):
+                    show_going(self._scene, self.id_of(position), call, self._number, held.get(position))
+            await self._scene.outlet.flush()
+
     def discard(self) -> None:
         """Forget the reads that were started early, for a turn that has not turned out as it began."""
         for call in self._started.values():
@@ -99,7 +108,7 @@ class RoundCalls:
         step = scene.report.begin("call", made.name if tool else "", self._number)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
         call = self._started[position] = ServerCall(step.call_id, made, position, self.outcomes, step)
-        show_running(scene, call)
+        show_going(scene, call.id, made, self._number)
         recorded = call.outcome
         try:
             if recorded and not (resumed and recorded.status == "unknown" and tool and tool.config.idempotent):
@@ -125,7 +134,7 @@ class RoundCalls:
     def _admit(self, call: Call, tool: Tool | None, count: int) -> Tool | None:
         """The tool, if the model may call it now; None for the search tool."""
         scene = self._scene
-        is_search = scene.offer.searches and call.name == SEARCH_TOOL.name
+        is_search = scene.offer.searches and call.name == scene.offer.search_tool.name
         if not (tool or is_search or call.name in scene.request.client_tool_names or call.custom):
             known = [*(definition.name for definition in scene.offer.definitions), *scene.request.client_tool_names]
             near = get_close_matches(call.name[:100], known, n=1)
@@ -149,10 +158,14 @@ class RoundCalls:
             if twin and twin.outcome:
                 outcome = twin_outcome(valid.tool, twin.outcome)
             else:
-                outcome = await self._scene.path.perform(valid, self._repeats, partial(show_held, self._scene, call))
+                outcome = await self._scene.path.perform(valid, self._repeats, partial(self._show_held, call))
         except Refused as refusal:
             outcome = refusal.outcome
         self._finish(call, outcome)
+        self._scene.outlet.flush_soon()
+
+    def _show_held(self, call: ServerCall, approval_id: str | None) -> None:
+        show_going(self._scene, call.id, call.call, self._number, approval_id)
         self._scene.outlet.flush_soon()
 
     def _finish(self, call: ServerCall, outcome: Outcome) -> None:

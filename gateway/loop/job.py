@@ -32,16 +32,20 @@ class Job(ABC):
                 self._working.cancel()
 
     def client_left(self) -> None:
-        self.interrupt(ApiError(CLIENT_LEFT, "The client left.", code="client_left"))
+        self.interrupt(_client_left())
 
     async def run(self) -> None:
-        error = self._interruption or await self._attempt()
-        error = await self._conclude(error)
-        if freeing := self._meter.close():
-            await freeing  # or the client's next request could find its own slot taken
-        delivered = await self._outlet.end(error)
-        note_ending(self._report, error if error or delivered else ApiError(CLIENT_LEFT, "", code="client_left"))
-        await self._close(delivered=delivered and error is None)
+        delivered = False
+        try:
+            error = await self._conclude(self._interruption or await self._attempt())
+            if freeing := self._meter.close():
+                await freeing  # or the client's next request could find its own slot taken
+            if not await self._outlet.end(error):
+                error = error or _client_left()
+            note_ending(self._report, error)
+            delivered = error is None
+        finally:
+            await self._close(delivered=delivered)
 
     async def _attempt(self) -> ApiError | None:
         self._working = task = asyncio.current_task()
@@ -73,6 +77,10 @@ class Job(ABC):
 
     async def _close(self, *, delivered: bool) -> None:  # noqa: B027
         """After that."""
+
+
+def _client_left() -> ApiError:
+    return ApiError(CLIENT_LEFT, "The client left.", code="client_left")
 
 
 def as_api_error(error: Exception) -> ApiError:

@@ -2,20 +2,13 @@
 
 from gateway.calls.call import ServerCall
 from gateway.loop.scene import Scene
-from gateway.protocol.turns import Json
+from gateway.protocol.turns import Call, Json
 
 
-def show_running(scene: Scene, call: ServerCall) -> None:
-    scene.answer.show_progress(_entry(call, "running"))
-
-
-def show_held(scene: Scene, call: ServerCall, approval_id: str | None) -> None:
-    """None: the call has been approved."""
-    if approval_id:
-        scene.answer.show_progress(_entry(call, "awaiting_approval") | {"approval_id": approval_id})
-    else:
-        show_running(scene, call)
-    scene.outlet.flush_soon()
+def show_going(scene: Scene, call_id: str, call: Call, round: int, approval_id: str | None = None) -> None:
+    """A call that is running, or that awaits the approval."""
+    entry = _entry(call_id, call, round, "awaiting_approval" if approval_id else "running")
+    scene.answer.show_progress(entry | {"approval_id": approval_id} if approval_id else entry)
 
 
 def show_ended(scene: Scene, call: ServerCall, status: str) -> None:
@@ -24,7 +17,7 @@ def show_ended(scene: Scene, call: ServerCall, status: str) -> None:
     duration_ms = round(1000 * (step.end - step.start))
     if outcome:  # one from the journal keeps the time that it took then
         duration_ms = outcome.duration_ms = outcome.duration_ms or duration_ms
-    entry = _entry(call, status, duration_ms)
+    entry = _entry(call.id, call.call, step.round, status, duration_ms)
     if outcome and scene.caller.key.config.show_results:
         entry["result"] = outcome.text
     if scene.records_content:
@@ -32,12 +25,12 @@ def show_ended(scene: Scene, call: ServerCall, status: str) -> None:
     scene.answer.show_progress(entry)
 
 
-def _entry(call: ServerCall, status: str, duration_ms: int | None = None) -> Json:
+def _entry(call_id: str, call: Call, round: int, status: str, duration_ms: int | None = None) -> Json:
     return {
-        "id": call.id,
-        "name": call.call.name,
-        "arguments": call.call.arguments,
-        "round": call.step.round,
+        "id": call_id,
+        "name": call.name,
+        "arguments": call.arguments,
+        "round": round,
         "status": status,
         "duration_ms": duration_ms,
     }

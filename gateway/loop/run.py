@@ -70,7 +70,6 @@ class Run(Job):
         )
         self._asker = Asker(self._scene, order.route, self._meter, self._memory)
         self._returned: list[Call] = []
-        answer.holds_text = has_tools and request.wants_json
 
     def client_left(self) -> None:
         self._journal.client_left()
@@ -85,6 +84,8 @@ class Run(Job):
             await scene.offer.choose(scene.choice.named)
         await self._asker.admit(may_be_replay=bool(order.idempotency_key))
         await self._memory.recall(look_up=order.remembers, needs_store=self._policies.needs_store)
+        if scene.offer.searches:
+            scene.offer.add_used(self._memory.rounds)
         try:
             await self._lead()
         except Superseded:
@@ -106,31 +107,31 @@ class Run(Job):
             raise
 
     async def _follow(self) -> None:
-        headers = self._answer.headers
+        journal, headers = self._journal, self._answer.headers
+        self._outlet.expect_silence()
         while True:
             headers[_REPLAYED] = "true"
-            await self._journal.follow(self._outlet.expect_silence)
-            if self._journal.followed:
+            await journal.follow()
+            if journal.saved.rounds:
                 self._report.outcome = "replayed"
             else:
                 del headers[_REPLAYED]
             if not self._scene.calls_named:
-                self._scene.token = self._journal.saved.id
+                self._scene.token = journal.saved.id
             self._answer.restart()
-            try:
+            with suppress(Superseded):
                 return await self._play()
-            except Superseded:
-                continue
 
     async def _play(self) -> None:
-        rounds, caps = self._journal.saved.rounds, self._caller.key.loop
+        caps = self._caller.key.loop
         calls_left, number = caps.max_calls, 0
         while True:
             number += 1
             is_last = bool(self._order.grant.tools) and (number >= caps.max_rounds or calls_left <= 0)
-            calls = RoundCalls(self._scene, number, self._memory.pending + rounds[: number - 1], calls_left, is_last)
+            earlier = self._memory.pending + self._journal.saved.rounds[: number - 1]
+            calls = RoundCalls(self._scene, number, earlier, calls_left, is_last)
             try:
-                round = await self._play_round(calls, rounds, number)
+                round = await self._play_round(calls, number)
             except BaseException as error:
                 await calls.stop("duplicate" if isinstance(error, Superseded) else "failed")
                 raise
@@ -141,19 +142,24 @@ class Run(Job):
                 return
             calls_left -= len(turn.calls)
 
-    async def _play_round(self, calls: RoundCalls, rounds: list[Round], number: int) -> Round:
-        listener, resumed = TurnListener(self._scene, calls), number == len(rounds)
-        if number <= len(rounds):
-            round = rounds[number - 1]
-            calls.outcomes = round.outcomes
-        else:
+    async def _play_round(self, calls: RoundCalls, number: int) -> Round:
+        journal, listener = self._journal, TurnListener(self._scene, calls)
+        rounds = journal.saved.rounds
+        recorded = number <= len(rounds)
+        if not recorded:
             turn = await self._asker.ask(rounds, listener, is_last=calls.is_last)
-            round = Round(self._fitted(turn, calls), calls.outcomes)
-            rounds.append(round)
-        listener.catch_up(round.turn)
-        self._answer.end_round(round.turn)
-        if round.turn.calls:
-            await calls.run(round.turn, resumed=resumed and not self._journal.saved.done)
+            rounds.append(Round(self._fitted(turn, calls), calls.outcomes))
+        turn = rounds[number - 1].turn
+        listener.catch_up(turn)
+        self._answer.end_round(turn)
+        while journal.following and number == len(journal.saved.rounds):
+            await calls.show_followed(turn, journal.saved.held)
+            await journal.await_news()
+        saved = journal.saved
+        round = saved.rounds[number - 1]
+        if turn.calls:
+            calls.outcomes = round.outcomes
+            await calls.run(turn, resumed=recorded and number == len(saved.rounds) and not saved.done)
         return round
 
     def _fitted(self, turn: Turn, calls: RoundCalls) -> Turn:
@@ -175,7 +181,7 @@ class Run(Job):
             except Exception as failure:
                 error = as_api_error(failure)
         await self._journal.suspend(failed=error.status != CLIENT_LEFT)
-        if error.status == CLIENT_LEFT or not self._journal.wrote:
+        if error.status == CLIENT_LEFT or not self._journal.saved.wrote:
             return error
         message = (
             f"{error.message} A write was made, or may have been, before this. Sending the request again resumes it."

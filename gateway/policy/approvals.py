@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -45,7 +44,9 @@ class Approval(Struct):
     format: int = FORMAT
 
     def may_decide(self, key: Key, user: str | None) -> bool:
-        return (key.name, user) == (self.key, self.user) if self.deciders == "caller" else key.name in self.deciders
+        if self.deciders == "caller":
+            return (key.name, user or None) == (self.key, self.user)
+        return key.name in self.deciders
 
     def view(self) -> Json:
         decision = self.decision
@@ -67,28 +68,29 @@ class Approvals:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def wait(self, approval: Approval, on_pending: Callable[[Approval, bool], None]) -> Decision:
-        """Ask, unless an earlier try has. `on_pending` hears once it can be decided, and whether it is new."""
+    async def ask(self, approval: Approval) -> tuple[Approval, bool]:
+        """List the approval, unless an earlier try has. Returns it as it stands, and whether it is new."""
+        is_new = await self._keep_pending(approval, "")
+        found = None if is_new else await self._load(approval.id)
+        return found[0] if found else approval, is_new
+
+    async def wait(self, approval: Approval) -> Decision:
+        """Outlasts an outage of the store, up to the approval's own timeout."""
         renewed = 0.0
-        while True:
+        while not approval.decision:
             try:
-                found = await self._load(approval.id)
-                approval, version = found or (approval, "")
+                approval, version = await self._load(approval.id) or (approval, "")
                 if approval.decision:
-                    return approval.decision
+                    break
                 if time.time() >= approval.expires_at:
                     await self._record(approval, version, Decision(False, None))
-                    continue
-                if time.monotonic() - renewed > _RENEW or not found:
-                    if not await self._keep_pending(approval, version):
-                        continue
-                    if not renewed:
-                        on_pending(approval, not found)
+                elif time.monotonic() - renewed > _RENEW and await self._keep_pending(approval, version):
                     renewed = time.monotonic()
             except StoreError:
-                if not renewed or time.time() >= approval.expires_at:
+                if time.time() >= approval.expires_at:
                     raise
             await asyncio.sleep(_POLL)
+        return approval.decision
 
     async def pending(self) -> list[Approval]:
         entries = await self._store.entries(_INDEX)

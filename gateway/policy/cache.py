@@ -13,8 +13,6 @@ from gateway.policy.pulse import Pulse
 from gateway.protocol.turns import Outcome
 from gateway.store.base import Store, StoreError
 
-_POLL = 0.02
-
 
 class _Cached(Struct):
     epoch: str  # the version of the service's last-write record, as it was before the read
@@ -64,7 +62,7 @@ class Cache:
                     return None  # the fetch failed; queueing behind each next try would only add up their timeouts
                 if await pulse.is_held_by_another(cached.fetcher):
                     waited_for = cached.fetcher
-                    await asyncio.sleep(_POLL)
+                    await pulse.pause()
                     continue
             await pulse.start()
             claim = msgspec.json.encode(_Cached(epoch, fetcher=pulse.owner))

@@ -6,7 +6,6 @@ So whoever resumes the run knows what may have been sent, and a replica that has
 
 import asyncio
 import secrets
-from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -26,7 +25,6 @@ from gateway.protocol.turns import Round
 from gateway.store.base import Store, StoreError
 
 KEY_LIFETIME = 24 * 3600
-_POLL = 0.05
 _RESAVE = 60  # so that a journal's lifetime counts from about when its replica died
 
 
@@ -37,7 +35,12 @@ class Saved(Struct):
     intent: str = ""  # the request's digest
     envelope: tuple[str, str, int] = ("", "", 0)
     rounds: list[Round] = []
+    held: dict[int, str] = {}  # the approvals that calls of the last round await, by position
     done: bool = False
+
+    @property
+    def wrote(self) -> bool:
+        return any(outcome and outcome.write for round in self.rounds for outcome in round.outcomes)
 
 
 class Superseded(Exception):
@@ -57,8 +60,8 @@ class Journal:
         sdk_retry: bool,
     ) -> None:
         self.saved = Saved(secrets.token_hex(12))
-        self.owned = False
-        self.followed = False
+        self.following = False  # `saved` is a copy of what another run is still working on
+        self._owned = False
         self._store = store
         self._caller = caller
         self._request = request
@@ -66,7 +69,6 @@ class Journal:
         self._idempotency_key = idempotency_key
         self._sdk_retry = sdk_retry
         self._arrived = asyncio.get_running_loop().time()
-        self._superseded = False
         self._slot = ""  # where the journal is stored
         self._version = ""
         self._changes = self._saved_changes = 0
@@ -74,10 +76,6 @@ class Journal:
         self._pulse: Pulse | None = None
         self._lineage: Lineage | None = None
         self._resaving: asyncio.Task[None] | None = None
-
-    @property
-    def wrote(self) -> bool:
-        return any(outcome and outcome.write for round in self.saved.rounds for outcome in round.outcomes)
 
     async def open(self) -> None:
         """Before the first round of a request that says it may be a retry. Raises Superseded if it is one."""
@@ -94,9 +92,9 @@ class Journal:
     async def claim(self) -> None:
         """Make sure that this run alone acts for its request, or raise Superseded."""
         async with self._lock:
-            if self._superseded:
+            if self.following:
                 raise Superseded
-            if self.owned:
+            if self._owned:
                 return
             lineage, key = await self._start(), self._idempotency_key
             self._slot = f"journal:{digest(self._caller.id, key) if key else self.saved.id}"
@@ -104,7 +102,7 @@ class Journal:
                 await self._write()
             elif slot := await lineage.join(self._slot):
                 self._yield_to(slot)
-            self.owned = True
+            self._owned = True
 
     async def save(self) -> None:
         """Store the rounds as they stand. Calls that save at the same time share the work."""
@@ -112,29 +110,25 @@ class Journal:
         needed = self._changes
         await asyncio.sleep(0)
         async with self._lock:
-            if not self.owned:
+            if not self._owned:
                 raise Superseded
             if self._saved_changes < needed:
                 await self._write()
 
-    async def follow(self, on_wait: Callable[[], None]) -> None:
-        """Wait until the other run is done, or take it over once its owner is gone."""
-        while self._superseded:
-            record = await self._store.get(self._slot)
-            saved = read_stored(record.value, Saved) if record and record.value else None
-            if saved and saved.intent != self.saved.intent:
-                raise ApiError(422, _OTHER_BODY, code="idempotency_key_reused")
-            if saved and not saved.done and await self._live().is_held_by_another(saved.owner):
-                on_wait()
-                await asyncio.sleep(_POLL)
-                continue
-            self._superseded, self.followed = False, saved is not None
-            with suppress(Superseded):
-                if record and saved:
-                    await self._adopt(saved, record.version)
-                else:  # it ended before any write, so this one starts afresh
-                    self.saved, self._version = Saved(secrets.token_hex(12), intent=self.saved.intent), ""
-                    await self.open()
+    async def follow(self) -> None:
+        """After Superseded: wait for the other run's first round, or start afresh if it ends without one."""
+        await self._catch_up()
+        while self.following and not self.saved.rounds:
+            await self._await_beat()
+            await self._catch_up()
+
+    async def await_news(self) -> None:
+        """While following: read the journal again after a while. Raises Superseded if it is no longer that run's."""
+        followed = self.saved.id
+        await self._await_beat()
+        await self._catch_up()
+        if self.saved.id != followed:
+            raise Superseded
 
     def client_left(self) -> None:
         if self._pulse:
@@ -142,26 +136,28 @@ class Journal:
 
     async def finish(self) -> None:
         """Store the whole answer. Without it a retry would still repeat no write, so a failure here fails nothing."""
-        if self.owned:
+        if self._owned:
             self.saved.done = True
             with suppress(StoreError, Superseded):
                 await self.save()
 
     async def suspend(self, *, failed: bool) -> None:
         """Leave an unfinished run for a retry to resume, or forget one that has nothing to resume."""
-        if not self.owned or self.saved.done:
+        if not self._owned or self.saved.done:
             return
+        saved = self.saved
         with suppress(StoreError, Superseded):
-            if self.wrote or (self.saved.rounds and not failed):
+            # A call with no outcome may have an approval, which the retry must find.
+            if saved.wrote or (saved.rounds and (not failed or None in saved.rounds[-1].outcomes)):
                 await self.save()
             else:
-                self.owned = False
+                self._owned = False
                 await self._store.put(self._slot, None, 0, self._version)
 
     async def close(self, *, delivered: bool) -> None:
         if self._resaving:
             self._resaving.cancel()
-        if delivered and self._lineage and self._slot and not self._idempotency_key:
+        if delivered and self._lineage and self._version and not (self.following or self._idempotency_key):
             with suppress(StoreError):
                 await self._lineage.delivered(self._slot)
         if self._pulse:
@@ -182,24 +178,54 @@ class Journal:
         return self._lineage
 
     def _yield_to(self, slot: str) -> NoReturn:
-        self._slot, self._superseded, self.owned = slot, True, False
+        self._slot, self.following, self._owned = slot, True, False
+        self._live().stop()
         raise Superseded
 
-    async def _adopt(self, saved: Saved, version: str) -> None:
-        self.saved, self._version = saved, version
+    async def _await_beat(self) -> None:
+        """Journals are large and pulses small, so a follower reads the journal only at its owner's beat or end."""
+        pulse, owner = self._live(), self.saved.owner
+        await pulse.next_beat(owner, await pulse.last_beat(owner))
+
+    async def _catch_up(self) -> None:
+        """Copy the other run's journal, and take it over if its owner is gone."""
+        while self.following:
+            record = await self._store.get(self._slot)
+            saved = read_stored(record.value, Saved) if record and record.value else None
+            going = bool(saved and not saved.done and await self._live().is_held_by_another(saved.owner))
+            if saved and saved.intent != self.saved.intent:
+                if going or saved.done or saved.wrote:
+                    raise ApiError(422, _OTHER_BODY, code="idempotency_key_reused")
+                saved = None  # it broke off before any write, which frees its key
+            self._version = record.version if record else ""
+            with suppress(Superseded):
+                await (self._adopt(saved, going=going) if saved else self._start_afresh())
+                return
+
+    async def _adopt(self, saved: Saved, *, going: bool) -> None:
+        self.saved, self.following = saved, going
         if saved.envelope[0]:
             self._envelope.adopt(*saved.envelope)
-        if not saved.done:
+        if not (going or saved.done):
+            saved.held = {}
             await self._write()
             if self._lineage and not self._idempotency_key:
-                await self._lineage.took_over(self._slot)
+                await self._lineage.own(self._slot)
+
+    async def _start_afresh(self) -> None:
+        if self.saved.wrote:
+            raise StoreError("it has lost the journal of a run that wrote")
+        self.saved, self.following = Saved(secrets.token_hex(12), intent=self.saved.intent), False
+        if not self._idempotency_key:
+            self._slot = self._version = ""
+        await self.open()
 
     async def _write(self) -> None:
         pulse, saved, changes = self._live(), self.saved, self._changes
         await pulse.start()
         saved.owner = pulse.owner
         saved.envelope = (self._envelope.id, self._envelope.model, self._envelope.created)
-        binds_key = self._idempotency_key and (saved.done or self.wrote)
+        binds_key = self._idempotency_key and (saved.done or saved.wrote)
         lifetime = KEY_LIFETIME if binds_key else RETRY_WINDOW + _RESAVE
         value = msgspec.json.encode(saved)
         while (version := await self._store.put(self._slot, value, lifetime, self._version)) is None:
@@ -208,7 +234,7 @@ class Journal:
             if not (record and record.value) or read_stored(record.value, Saved).owner != pulse.owner:
                 self._yield_to(self._slot)
             self._version = record.version
-        self._version, self._saved_changes, self.owned = version, changes, True
+        self._version, self._saved_changes, self._owned = version, changes, True
         if self._resaving is None:
             self._resaving = asyncio.create_task(self._resave())
 

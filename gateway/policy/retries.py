@@ -7,90 +7,125 @@ from msgspec import Struct
 
 from gateway.policy.formats import FORMAT, read_stored
 from gateway.policy.pulse import LEFT, Pulse
-from gateway.store.base import Entry, Store
+from gateway.store.base import Entry, Record, Store
 
 RETRY_WINDOW = 600  # after a run whose client did not get the answer
 SDK_RETRY_WINDOW = 60  # after one whose client seemed to
-_POLL = 0.02
 _LAST = "last"
+_AHEAD = "ahead:"
 
 
-class _Listed(Struct):
-    slot: str
-    owner: str = ""  # none once the answer has been delivered
-    begun_by_retry: bool = False
+class _Run(Struct):
+    slot: str  # where its journal is
+    owner: str = ""
     format: int = FORMAT
 
 
-class Lineage:
-    """The runs of one caller and body, listed in the order in which they came to their first write.
+_Listing = list[tuple[Entry, _Run]]
 
-    The store fixes that order, so of two runs that race, the later always sees the earlier.
+
+class Lineage:
+    """The runs of one caller and body, in an index with three kinds of member:
+
+    - A run's slot, with its owner: from just before its first write until its answer has been delivered. The store
+      fixes their order, so of two runs that race, the later always sees the earlier.
+    - `last`: the run whose answer was delivered last.
+    - `ahead:...`: a run that a marked retry began or took up. The request that it repeats may still be on its way.
     """
 
-    def __init__(self, store: Store, name: str, pulse: Pulse, sdk_retry: bool, arrived: float, timeout: float) -> None:
+    def __init__(self, store: Store, name: str, pulse: Pulse, marked: bool, arrived: float, timeout: float) -> None:
         self._store = store
         self._index = f"runs:{name}"
         self._pulse = pulse
-        self._sdk_retry = sdk_retry
+        self._marked = marked  # by its SDK, as a retry
         self._arrived = arrived
-        self._lifetime = timeout + 2 * RETRY_WINDOW
-        self._begun_by_retry = sdk_retry
+        self._timeout = timeout  # the longest that an equal request can be on its way to a first write
+        self._first_beats: dict[str, Record | None] = {}
 
     async def join(self, slot: str) -> str | None:
         """List a run, unless it is a retry: then return the slot of the journal that it must follow."""
         await self._pulse.start()
-        await self._enter(slot, _Listed(slot, self._pulse.owner, self._sdk_retry))
+        await asyncio.gather(self._note_ahead(slot), self.own(slot))
         if earlier := await self.earlier_run(slot):
             await self._enter(slot, None)
         return earlier
 
     async def earlier_run(self, own_slot: str = "") -> str | None:
-        while listed := await self._candidate(own_slot):
-            member, run = listed
+        """The slot of the run that this request repeats, if any."""
+        while True:
+            listing, deserters = await self._survey(own_slot)
+            abandoned = [(entry, run) for entry, run in listing if run.owner in deserters]
+            if not (found := abandoned[0] if abandoned else await self._same_intent(listing)):
+                return None
+            entry, run = found
             record = await self._store.get(run.slot)
             if record and record.value:
-                self._begun_by_retry = run.begun_by_retry
+                await self._note_ahead(run.slot if abandoned else None)
                 return run.slot
-            if run.owner and await self._pulse.is_held_by_another(run.owner):
-                await asyncio.sleep(_POLL)  # it is between joining and its first save
+            owner = next((other.owner for _, other in listing if other.owner and other.slot == run.slot), "")
+            if owner and await self._pulse.is_held_by_another(owner):
+                await self._pulse.pause()  # it is between joining and its first save
             # Its journal has expired, or was never saved. The empty record keeps a stalled owner from saving it now.
-            elif record or await self._store.put(run.slot, b"", self._lifetime, ""):
-                await self._enter(member, None)
-        return None
+            elif record or await self._store.put(run.slot, b"", self._timeout, ""):
+                await self._enter(entry.member, None)
 
-    async def took_over(self, slot: str) -> None:
-        await self._enter(slot, _Listed(slot, self._pulse.owner, self._begun_by_retry))
+    async def own(self, slot: str) -> None:
+        await self._enter(slot, _Run(slot, self._pulse.owner))
 
     async def delivered(self, slot: str) -> None:
-        """Only the last answer stays listed, and those whose first request may yet turn up."""
-        await asyncio.gather(
-            self._enter(_LAST, None),  # so that its age counts from now
-            self._enter(_LAST, _Listed(slot)),
-            self._enter(slot, _Listed(slot, begun_by_retry=True) if self._begun_by_retry else None),
-        )
+        # `last` is removed first, so that its age counts from now.
+        await asyncio.gather(self._enter(_LAST, None), self._enter(_LAST, _Run(slot)), self._enter(slot, None))
 
-    def _enter(self, member: str, run: _Listed | None) -> asyncio.Future[None]:
-        return self._store.enter(self._index, member, msgspec.json.encode(run) if run else None, self._lifetime)
+    async def _note_ahead(self, slot: str | None) -> None:
+        if self._marked:
+            await self._enter(_AHEAD + self._pulse.owner, _Run(slot) if slot else None)
 
-    async def _candidate(self, own_slot: str) -> tuple[str, _Listed] | None:
+    def _enter(self, member: str, run: _Run | None) -> asyncio.Future[None]:
+        # A run that has an owner stays listed for longer than its journal lasts.
+        lifetime = self._timeout + (2 * RETRY_WINDOW if run and run.owner else SDK_RETRY_WINDOW)
+        return self._store.enter(self._index, member, msgspec.json.encode(run) if run else None, lifetime)
+
+    def _waited(self) -> float:
+        return asyncio.get_running_loop().time() - self._arrived
+
+    async def _listed_before(self, own_slot: str) -> _Listing:
         entries = await self._store.entries(self._index)
-        own_place = next((place for place, entry in enumerate(entries) if entry.member == own_slot), len(entries))
-        earlier = entries[:own_place] + [entry for entry in entries[own_place:] if entry.member == _LAST]
-        runs = [(entry, read_stored(entry.value, _Listed)) for entry in earlier]
-        open_runs = [(entry, run) for entry, run in runs if run.owner]
-        states = await asyncio.gather(*(self._pulse.state_of(run.owner) for _, run in open_runs))
-        abandoned = [listed for listed, state in zip(open_runs, states, strict=True) if state in (None, LEFT)]
-        if abandoned:  # a run that has just delivered its answer has no pulse either, but it left the list first
-            still_listed = {entry.value for entry in await self._store.entries(self._index)}
-            abandoned = [(entry, run) for entry, run in abandoned if entry.value in still_listed]
-        repeated = [listed for listed in open_runs + runs if self._repeats(*listed)]
-        return next(((entry.member, run) for entry, run in abandoned + repeated), None)
+        members = [entry.member for entry in entries]
+        later = set(members[members.index(own_slot) :]) if own_slot in members else {own_slot}
+        return [(entry, run) for entry in entries if (run := read_stored(entry.value, _Run)).slot not in later]
 
-    def _repeats(self, entry: Entry, run: _Listed) -> bool:
-        """Whether this request and a run that has, or had, a client are one intent."""
-        waited = asyncio.get_running_loop().time() - self._arrived
-        if entry.member == _LAST:
-            return self._sdk_retry and entry.age < waited + SDK_RETRY_WINDOW
-        overtaken_by_own_retry = run.begun_by_retry and entry.age < waited
-        return overtaken_by_own_retry or (self._sdk_retry and bool(run.owner))
+    async def _survey(self, own_slot: str) -> tuple[_Listing, set[str]]:
+        """The earlier runs, and those of their owners that have ended, died or lost their client."""
+        waited = self._waited()
+        listing = await self._listed_before(own_slot)
+        owned = [(entry, run.owner) for entry, run in listing if run.owner]
+        if not owned:
+            return listing, set()
+        beats = await asyncio.gather(*(self._pulse.last_beat(owner) for _, owner in owned))
+        deserters = set()
+        for (entry, owner), beat in zip(owned, beats, strict=True):
+            # A pulse outlasts its replica, whose death may be why this request came. Only a new beat rules that out.
+            if beat and beat.value != LEFT and entry.age > waited and beat == self._first_beats.setdefault(owner, beat):
+                beat = await self._pulse.next_beat(owner, beat)
+            if not beat or beat.value == LEFT:
+                deserters.add(owner)
+        # A run that has just delivered its answer has no pulse either, but it left the list first.
+        return await self._listed_before(own_slot), deserters
+
+    async def _same_intent(self, listing: _Listing) -> tuple[Entry, _Run] | None:
+        """Among runs that have, or had, a client."""
+        waited = self._waited()
+        if self._marked:
+            going = [(entry, run) for entry, run in listing if run.owner]
+            last = [(e, run) for e, run in listing if e.member == _LAST and e.age < waited + SDK_RETRY_WINDOW]
+            return next(iter(going + last), None)
+        for entry, run in listing:
+            if entry.member.startswith(_AHEAD) and entry.age < waited and await self._is_first_to_ask(entry.member):
+                return entry, run
+        return None
+
+    async def _is_first_to_ask(self, member: str) -> bool:
+        """A retry repeats one request, however many equal ones it has overtaken."""
+        ours = self._pulse.owner.encode()
+        _, record = await asyncio.gather(self._store.put(member, ours, self._timeout, ""), self._store.get(member))
+        return record is None or record.value == ours

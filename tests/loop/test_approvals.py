@@ -14,6 +14,7 @@ from tests.harness.shop import answer, leaving, order, refund, shop
 
 APP, OPS, OTHER = (f"sk-{name}-0123456789abcdef" for name in ("app", "ops", "other"))
 KEYS = {"app": {"secret": APP, "tools": ["*"]}, "ops": {"secret": OPS}, "other": {"secret": OTHER, "admin": True}}
+RETRY = {"x-stainless-retry-count": "1"}
 TOKEN = "shop-token-0123456789"
 
 
@@ -128,12 +129,42 @@ def test_a_client_that_times_out_and_retries_finds_the_same_approval(replica, mo
     assert len(api.sent("POST")) == 1
 
 
+@pytest.mark.parametrize("first_client", ["stays", "leaves"])
+def test_a_retry_that_follows_a_live_run_is_shown_its_approval(replica, api, first_client):
+    first, second = replica(), replica()
+    with leaving(first, APP) as line:
+        (approval,) = eventually(lambda: pending(second))
+        retry = second.client(APP, timeout=10).chat.completions.create
+        with retry(model="m", messages=QUESTION, stream=True, extra_headers=RETRY) as stream:
+            chunks = [next(stream)]
+            while approval["id"] not in chunks[-1].to_json():
+                chunks.append(next(stream))
+            if first_client == "leaves":
+                line.close()
+                eventually(lambda: not len(first.gateway.runs))
+            decide(second, approval)
+            got = fold([*chunks, *stream])
+    assert [(entry["name"], entry["status"]) for entry in got["ran"]] == [("refund", "ok"), ("get_order", "ok")]
+    assert [call["id"] for call in got["calls"]] == [entry["id"] for entry in got["ran"]]
+    assert (got["text"], len(api.sent("POST"))) == ("Done.", 1)
+
+
+def test_an_approval_outlasts_an_error_that_ends_its_wait(replica, api, background):
+    hasty, other = replica(loop={"timeout": "2s"}), replica()
+    with pytest.raises(openai.InternalServerError, match="504"):
+        answer(hasty, key=APP)
+    (approval,) = pending(other)
+    decide(other, approval)
+    asked = background(answer, other, key=APP, extra_headers=RETRY)
+    assert (asked.result(20)["statuses"], len(api.sent("POST"))) == (["ok", "ok"], 1)
+
+
 def test_the_waiting_replica_is_killed(replica, api, background):
     doomed, other = replica(process=True), replica()
     background(answer, doomed, key=APP)
     (approval,) = eventually(lambda: pending(other))
     doomed.kill()
-    asked = background(answer, other, key=APP, extra_headers={"x-stainless-retry-count": "1"})
+    asked = background(answer, other, key=APP, extra_headers=RETRY)
     assert decide(other, approval).is_success
     assert (asked.result()["statuses"], len(api.sent("POST")), pending(other)) == (["ok", "ok"], 1, [])
 
@@ -143,10 +174,22 @@ def test_an_approval_does_not_carry_over_to_another_request(replica, api, backgr
     with leaving(before, APP):
         (approval,) = eventually(lambda: pending(before))
     decide(before, approval)
-    asked = background(answer, edited, key=APP, extra_headers={"x-stainless-retry-count": "1"})
+    asked = background(answer, edited, key=APP, extra_headers=RETRY)
     (again,) = eventually(lambda: pending(edited))
     assert again["request"]["url"].endswith("?all=true") and api.sent("POST") == []
     assert decide(edited, again).is_success and asked.result()
+
+
+def test_an_approval_does_not_carry_over_to_other_deciders(replica, api, background):
+    before, edited = replica(), replica(["other"])
+    with leaving(before, APP):
+        (approval,) = eventually(lambda: pending(before))
+    eventually(lambda: not len(before.gateway.runs))
+    decide(before, approval)
+    asked = background(answer, edited, key=APP, extra_headers=RETRY)
+    (again,) = eventually(lambda: pending(edited, OTHER))
+    assert api.sent("POST") == []
+    assert decide(edited, again, OTHER).is_success and asked.result()
 
 
 def test_an_approval_that_nobody_waits_on_is_withdrawn(replica, api, monkeypatch):

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import time
 
 import openai
 import pytest
@@ -180,6 +181,41 @@ def test_a_failure_before_any_write_frees_the_key(serve, model, api):
     assert answer(gateway, extra_headers=KEYED, temperature=0)["text"] == "Fine."
 
 
+def test_a_client_that_leaves_before_any_write_frees_the_key(serve, model, api):
+    gateway = serve(shop(api))
+    model.script(calls(order()), never, "Fine.")
+    with leaving(gateway, headers=KEYED):
+        eventually(lambda: len(model.seen) == 2)
+    idle(gateway)
+    assert answer(gateway, extra_headers=KEYED, temperature=0)["text"] == "Fine."
+
+
+def test_a_run_whose_journal_is_lost_does_not_start_again(serve, model, api, redis_server, background):
+    gateway = serve(shop(api), store=redis_server.url)
+    model.script(calls(refund("a")), Say(calls=[refund("b")], pause=(gate := Gate())), rewording)
+    asked = background(answer, gateway)
+    eventually(lambda: len(model.seen) == 2)
+    redis_server.client.flushall()
+    gate.open()
+    with pytest.raises(openai.APIStatusError, match="424"):
+        asked.result()
+    assert len(api.seen) == 1
+
+
+def test_a_waiting_retry_asks_little_of_the_store(serve, model, api, redis_server, background):
+    gateway = serve(shop(api), store=redis_server.url)
+    api.on("POST /refund", held(gate := Gate(), {}))
+    model.script(rewording)
+    asked = [background(answer, gateway, extra_headers=KEYED) for _ in range(2)]
+    eventually(lambda: api.seen)
+    time.sleep(2)
+    before, start = redis_server.round_trips(), time.monotonic()
+    time.sleep(1)
+    assert redis_server.round_trips() - before < 15 * (time.monotonic() - start)
+    gate.open()
+    assert asked[0].result() == asked[1].result()
+
+
 @pytest.mark.parametrize("headers", [{}, KEYED], ids=["unkeyed", "keyed"])
 def test_an_error_after_a_write_is_not_retried_and_can_be_resumed(serve, model, api, headers):
     gateway = serve(shop(api))
@@ -254,6 +290,40 @@ def test_a_request_and_its_retry_race_to_the_first_write(replicas, model, api, b
     assert (asked[1 - winner].result()["statuses"], won["statuses"], len(api.seen)) == (["ok"], ["ok"], 1)
 
 
+def slow_requests(count, gateway, model, background):
+    """Unmarked requests whose model words a refund once the gate is opened."""
+    gate, before = Gate(), len(model.seen)
+    model.script(*(Say(calls=[refund(next(wordings))], pause=gate) for _ in range(count)), rewording)
+    asked = [background(answer, gateway) for _ in range(count)]
+    eventually(lambda: len(model.seen) == before + count)
+    return gate, asked
+
+
+@pytest.mark.parametrize("intents", [1, 3])
+def test_retries_that_overtake_equal_requests_stand_for_one_of_them(replicas, model, api, background, intents):
+    first, second = replicas()
+    gate, asked = slow_requests(intents, first, model, background)
+    for _ in range(2):
+        answer(second, extra_headers=RETRY)
+        idle(second)
+    gate.open()
+    assert [got.result()["statuses"] for got in asked] == [["ok"]] * intents
+    assert len(api.seen) == intents
+
+
+def test_a_marked_retry_overtakes_an_unmarked_one(replicas, model, api, background):
+    first, second = replicas()
+    model.script(calls(refund()), never)
+    with leaving(first):
+        eventually(lambda: len(model.seen) == 2)
+    idle(first)
+    gate, (unmarked,) = slow_requests(1, first, model, background)
+    answer(second, extra_headers=RETRY)
+    idle(second)
+    gate.open()
+    assert (unmarked.result()["statuses"], len(api.seen)) == (["ok"], 1)
+
+
 def test_equal_requests_that_are_not_retries_each_write(replicas, model, api, background):
     pair = replicas()
     api.on("POST /refund", held(gate := Gate(), {}))
@@ -273,8 +343,12 @@ def test_a_run_that_has_just_ended_is_not_taken_for_an_abandoned_one(replicas, m
     assert len(api.seen) == 300
 
 
-@pytest.mark.parametrize(("idempotent", "status", "sent"), [(False, "unknown", 1), (True, "ok", 2)])
-def test_a_replica_dies_during_a_write(serve, model, api, store_url, background, idempotent, status, sent):
+@pytest.mark.parametrize(
+    ("headers", "idempotent", "status", "sent"),
+    [(RETRY, False, "unknown", 1), (RETRY, True, "ok", 2), ({}, False, "unknown", 1)],
+    ids=["marked", "idempotent", "unmarked"],
+)
+def test_a_replica_dies_during_a_write(serve, model, api, store_url, background, headers, idempotent, status, sent):
     described = shop(api, refund={"idempotent": idempotent})
     doomed, other = serve(described, store=store_url, process=True), serve(described, store=store_url)
     api.on("POST /refund", lambda seen: never(seen) if len(api.seen) == 1 else {})
@@ -282,7 +356,7 @@ def test_a_replica_dies_during_a_write(serve, model, api, store_url, background,
     background(answer, doomed)
     eventually(lambda: api.seen)
     doomed.kill()
-    assert (answer(other, extra_headers=RETRY)["statuses"], len(api.seen)) == ([status], sent)
+    assert (answer(other, extra_headers=headers)["statuses"], len(api.seen)) == ([status], sent)
     assert len({seen.headers["idempotency-key"] for seen in api.seen}) == 1
 
 
