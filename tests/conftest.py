@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
+from gateway.telemetry import log
 from tests.harness.backend import Backend
 from tests.harness.model import Model
 
@@ -47,3 +48,19 @@ def background():
     threads = ThreadPoolExecutor(32)
     yield threads.submit
     threads.shutdown(wait=False)
+
+
+@pytest.fixture(scope="session")
+def log_file(tmp_path_factory):
+    """The log has a thread of its own, which would write between tests, when pytest captures nothing."""
+    with (tmp_path_factory.mktemp("log") / "gateway.log").open("a") as file, open(file.name) as reader:
+        original, log._writer = log._writer, log.Writer(file.fileno())
+        yield reader
+        log.flush()
+        log._writer = original
+
+
+@pytest.fixture(autouse=True)
+def _show_log_on_failure(log_file):
+    yield
+    print(log_file.read(), end="")

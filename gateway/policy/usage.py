@@ -12,7 +12,7 @@ import msgspec
 
 from gateway.policy.prices import NANOS
 from gateway.store.base import NotApplied, Store
-from gateway.telemetry.report import Report
+from gateway.telemetry.report import SENT, Report
 
 KEPT_DAYS = 92
 FLUSH_EVERY = 1.0
@@ -20,7 +20,6 @@ OTHER_MODELS = "(other)"
 
 _DAY = 86_400
 _MEASURES = ("requests", "input_tokens", "output_tokens", "cached_tokens", "cost", "tool_calls")
-_SENT = ("ok", "failed", "unknown")
 # Clients choose model names. A key gets this many in a day, and few of them for names that no upstream answered to.
 _MODELS, _UNANSWERED_MODELS, _NAME_LENGTH = 100, 20, 200
 
@@ -38,19 +37,17 @@ class Usage:
     def record(self, report: Report) -> None:
         if not report.key or (not report.steps and report.status >= 400):
             return  # it was not let in
-        input_tokens = output_tokens = cached_tokens = calls = 0
-        cost = 0.0
-        for step in report.steps:
-            if step.kind == "round":
-                input_tokens += step.input_tokens
-                output_tokens += step.output_tokens
-                cached_tokens += step.cached_tokens
-                cost += step.cost
-            elif step.status in _SENT:
-                calls += 1
+        calls = len([step for step in report.steps if step.status in SENT and step.kind == "call"])
         day = int(report.arrived // _DAY)
-        model = self._bounded_name(report, day, _MODELS if input_tokens else _UNANSWERED_MODELS)
-        amounts = [1, input_tokens, output_tokens, cached_tokens, round(cost * NANOS), calls]
+        model = self._bounded_name(report, day, _MODELS if report.input_tokens else _UNANSWERED_MODELS)
+        amounts = [
+            1,
+            report.input_tokens,
+            report.output_tokens,
+            report.cached_tokens,
+            round(report.cost * NANOS),
+            calls,
+        ]
         self._add(day, report.key, (report.team, model), amounts)
 
     async def read(self, key: str | None, days: int) -> list[dict[str, Any]]:
@@ -89,7 +86,7 @@ class Usage:
         saving = []
         for (day, key), sums in unsaved.items():
             fields = {
-                msgspec.json.encode((*group, measure)).decode(): int(min(max(amount, 0), 2**53))
+                msgspec.json.encode((*group, measure)).decode(): amount
                 for group, amounts in sums.items()
                 for measure, amount in zip(_MEASURES, amounts, strict=True)
             }

@@ -1,6 +1,5 @@
 """The ASGI application."""
 
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,6 +19,7 @@ from gateway.server.console import routes as console
 from gateway.server.gateway import Gateway
 from gateway.server.outlet import send_error
 from gateway.store.base import StoreError
+from gateway.telemetry.report import new_request_id
 
 _SERVED = "POST /v1/chat/completions and /v1/embeddings, and GET /v1/models, /v1/tools, /v1/usage and /v1/approvals"
 
@@ -34,7 +34,7 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._api(scope, receive, send)
-        request_id, headers = f"req_{secrets.token_hex(12)}", dict(scope["headers"])
+        request_id, headers = new_request_id(), dict(scope["headers"])
         if not self.gateway.snapshot.keys.required:
             try:
                 refuse_web_pages(scope["method"], headers)

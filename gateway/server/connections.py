@@ -3,14 +3,16 @@
 import asyncio
 import math
 import time
-from http import HTTPStatus
 from typing import cast
 
 import msgspec
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from gateway.protocol.errors import ApiError
+from gateway.telemetry import log
+from gateway.telemetry.report import new_request_id
 
 KEEP_ALIVE = 620  # longer than a load balancer's (Google's is 600 s), which else sends requests into a closing line
 SEND_PATIENCE = 30.0  # seconds by which a request may fall behind MIN_RATE
@@ -18,6 +20,8 @@ MIN_RATE = 4 << 10  # bytes of body a second
 READ_PATIENCE = 60.0  # seconds in which a client takes none of its answer
 MAX_HEAD = 64 << 10
 MAX_PIPELINED = 100
+
+_NOT_HTTP = ApiError(400, "The request is not valid HTTP/1.1.", code="invalid_http")
 
 
 class Connections(ServerState):
@@ -64,12 +68,30 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
         self._head += len(data)
-        super().data_received(data)
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as offer:
+            self._decline_upgrade(data[offer.args[0] :])
+        except HttpParserError:
+            self.refuse(_NOT_HTTP)
         if self._head > MAX_HEAD:
             self.refuse(ApiError(431, f"The request's headers are over {MAX_HEAD >> 10}KB.", code="headers_too_large"))
         elif len(self.pipeline) > MAX_PIPELINED:
             self.transport.abort()
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn leaves such a request to `_decline_upgrade`
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2, at which the parser skips the body. Read the request again without the offer."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT" or len(self.pipeline) > MAX_PIPELINED:
+            return self.refuse(_NOT_HTTP)
+        headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser, self._head = HttpRequestParser(self), 0
+        return self.data_received(b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, rest))
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -83,6 +105,8 @@ class Connection(HttpToolsProtocol):
             self._due = min(self._due + len(body) / MIN_RATE, time.monotonic() + SEND_PATIENCE)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         super().on_message_complete()
         self._receiving, self._head = False, 0
         if self.cycle.response_complete:
@@ -124,9 +148,11 @@ class Connection(HttpToolsProtocol):
         cycle = self.cycle
         answered = cycle and cycle.response_started and (cycle.scope is self.scope or not cycle.response_complete)
         if self._receiving and not answered and not self.transport.is_closing():
-            body = msgspec.json.encode(error.body())
+            request_id, body = new_request_id(), msgspec.json.encode(error.body())
+            log.event("connection_refused", request_id=request_id, status=error.status, error=error.code)
             self.transport.write(
-                b"HTTP/1.1 %d %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
-                % (error.status, HTTPStatus(error.status).phrase.encode(), len(body), body)
+                STATUS_LINE[error.status]
+                + b"content-type: application/json\r\nconnection: close\r\n"
+                + b"x-request-id: %b\r\ncontent-length: %d\r\n\r\n%b" % (request_id.encode(), len(body), body)
             )
         self.transport.close()

@@ -12,7 +12,7 @@ from uvicorn.config import STARTUP_FAILURE
 
 from gateway.server.worker import on_stop_signals
 from gateway.telemetry import log
-from gateway.telemetry.telemetry import shared_by_workers
+from gateway.telemetry.workers import shared_by_workers
 
 _CHECK_EVERY = 0.5
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
-from gateway.telemetry.report import Report, Step
+from gateway.telemetry.report import SENT, Report, Step
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -90,8 +90,8 @@ class Metrics:
         self.cost = Family("counter", "cost_total", "Cost, in the currency of the prices.", "key team upstream_model")
         self.calls = Family("counter", "tool_calls_total", "Tool calls.", "tool status")
         self.call_duration = Family("histogram", "tool_call_duration_seconds", "Time in a tool call.", "tool", _WAITS)
-        self.refusals = Family("counter", "refusals_total", "Requests that a limit refused.", "key team limit")
-        self.store_errors = Family("counter", "store_errors_total", "Store operations that failed.")
+        self.refusals = Family("counter", "refusals_total", "Requests that met a full limit.", "key team limit")
+        self.store_errors = Family("counter", "store_errors_total", "Round trips to the store that failed.")
         self.waived_checks = Family("counter", "waived_checks_total", "Limit checks skipped with the store away.")
         self.dropped_lines = Family("counter", "log_dropped_lines_total", "Log lines that could not be written.")
         self.open_runs = Family("gauge", "open_runs", "Runs in progress.")
@@ -119,7 +119,8 @@ class Metrics:
                 self._count_round(key, team, step)
             else:
                 self.calls.series[step.name, step.status][0] += 1
-                self.call_duration.observe((step.name,), step.end - step.start - step.waited)
+                if step.status in SENT:  # the others take no time, and would make a slow tool look fast
+                    self.call_duration.observe((step.name,), step.end - step.start - step.waited)
 
     def _count_round(self, key: str, team: str, step: Step) -> None:
         model = self._upstream_models.admit(step.name)

@@ -1,30 +1,38 @@
 """What is known of one request. The log, metrics, traces and console are all drawn from it."""
 
+import secrets
 import time
 from dataclasses import dataclass, field
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(slots=True)
-class Step:
+SENT = frozenset({"ok", "failed", "unknown"})  # the statuses of calls that went to their API
+
+
+def new_request_id() -> str:
+    return f"req_{secrets.token_hex(12)}"
+
+
+class Step(Struct, omit_defaults=True):
     """A round or a call. Times are seconds since the request arrived."""
 
     kind: Literal["round", "call"]
     name: str  # a round's upstream/model (empty until one has answered); a call's tool (empty if there is none such)
     round: int  # from 1
     start: float
-    end: float = 0
-    status: str = "cancelled"  # a call's status; a round's finish reason, or "error"
+    end: float
+    status: str  # a call's status; a round's finish reason, or "error"
     call_id: str = ""
     write: bool = False
-    waited: float = 0  # seconds of a call spent awaiting approval or a limit, before it was sent
+    waited: float = 0  # seconds of a call spent awaiting approval, a limit or its turn, before it was sent
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float = 0
     arguments: str | None = None  # these two only under `record_content`
     result: str | None = None
-    trace_headers: dict[str, str] = field(default_factory=dict)  # to send with the step's requests
+    trace_headers: dict[str, str] = {}  # to send with the step's requests
 
 
 @dataclass(slots=True)
@@ -42,6 +50,10 @@ class Report:
     first_token: float | None = None
     duration: float = 0
     steps: list[Step] = field(default_factory=list)
+    input_tokens: int = 0  # these four are the steps' sums, once it has ended
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float = 0
     prompt: str | None = None  # these two only under `record_content`
     answer: str | None = None
     arrived: float = field(default_factory=time.time)
@@ -51,15 +63,19 @@ class Report:
         return time.perf_counter() - self._origin
 
     def begin(self, kind: Literal["round", "call"], name: str, round: int) -> Step:
-        step = Step(kind, name, round, self.elapsed())
+        step = Step(kind, name, round, self.elapsed(), 0, "cancelled")
         self.steps.append(step)
         return step
 
     def end(self) -> None:
-        """Stop the clock, unless that was done, and with it any step that was cut off."""
+        """Stop the clock, and with it any step that was cut off, and add the steps up."""
         self.duration = self.duration or self.elapsed()
         for step in self.steps:
             step.end = step.end or max(step.start, self.duration)
+            self.input_tokens += step.input_tokens
+            self.output_tokens += step.output_tokens
+            self.cached_tokens += step.cached_tokens
+            self.cost += step.cost
 
     def overhead(self) -> float:
         """The time in which no round or call was under way."""

@@ -14,12 +14,10 @@ import msgspec
 from gateway.telemetry import log
 from gateway.telemetry.metrics import Metrics, Snapshot, exposition
 from gateway.telemetry.report import Report
-from gateway.telemetry.workers import shared_by_workers, shared_folder
+from gateway.telemetry.workers import shared_folder
 
 if TYPE_CHECKING:
     from gateway.telemetry.tracing import Tracing
-
-__all__ = ["Telemetry", "shared_by_workers"]
 
 _SHARE_EVERY = 1.0
 _DEAD_AFTER = 5.0  # seconds without a snapshot
@@ -99,16 +97,11 @@ class Telemetry:
 
 
 def _line(report: Report) -> dict[str, Any]:
-    rounds = input_tokens = output_tokens = cached_tokens = 0
-    cost, upstream, tools = 0.0, "", []
+    rounds, upstream, tools = 0, "", []
     for step in report.steps:
         if step.kind == "round":
             rounds += 1
             upstream = step.name or upstream
-            input_tokens += step.input_tokens
-            output_tokens += step.output_tokens
-            cached_tokens += step.cached_tokens
-            cost += step.cost
         else:
             call = {"name": step.name, "status": step.status, "ms": round((step.end - step.start) * 1000)}
             if step.arguments is not None:
@@ -127,10 +120,10 @@ def _line(report: Report) -> dict[str, Any]:
         "duration_ms": round(report.duration * 1000),
         "rounds": rounds,
         "tools": tools,
-        "input_tokens": input_tokens,
-        "output_tokens": output_tokens,
-        "cached_tokens": cached_tokens,
-        "cost": round(cost * 1e9) / 1e9,
+        "input_tokens": report.input_tokens,
+        "output_tokens": report.output_tokens,
+        "cached_tokens": report.cached_tokens,
+        "cost": round(report.cost * 1e9) / 1e9,
     }
     if report.first_token is not None:
         line["first_token_ms"] = round(report.first_token * 1000)

@@ -21,7 +21,9 @@ async def store(store_url):
 
 
 def report(request_id, *steps, **fields):
-    return Report(request_id, steps=list(steps), **{"key": "app", "team": "shop", "duration": 0.1} | fields)
+    made = Report(request_id, steps=list(steps), **{"key": "app", "team": "shop", "duration": 0.1} | fields)
+    made.end()
+    return made
 
 
 def called(tool, seconds=0.01, status="ok", **fields):

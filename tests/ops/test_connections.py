@@ -23,11 +23,16 @@ class Site:
         self.release = asyncio.Event()
         self.state = Connections(max_waiting=5)
         self.writers = []
+        self.uploaded = b""
 
     async def __call__(self, scope, receive, send):
-        while scope["path"] != "/refuse" and (message := await receive()).get("more_body", True):
+        more = scope["path"] != "/refuse"
+        while more:
+            message = await receive()
             if message["type"] == "http.disconnect":
                 return self.left.set()
+            self.uploaded += message["body"]
+            more = message["more_body"]
         if scope["path"] == "/held":
             await self.release.wait()
         await send({"type": "http.response.start", "status": 200})
@@ -69,6 +74,7 @@ async def site(monkeypatch):
 
 async def refusal(reader):
     head, _, body = (await asyncio.wait_for(reader.read(), 10)).rpartition(b"HTTP/1.1 ")[2].partition(b"\r\n\r\n")
+    assert b"x-request-id: req_" in head
     return int(head[:3]), json.loads(body)["error"]["code"]
 
 
@@ -117,8 +123,9 @@ async def test_endless_headers_are_refused(site):
     assert await refusal(reader) == (431, "headers_too_large")
 
 
-async def test_requests_cannot_be_piled_up_on_one_line(site):
-    await site.connect(post(0, b"/held") + GET * 200)
+@pytest.mark.parametrize("extra", [b"", b"connection: upgrade\r\nupgrade: h2c\r\n"])
+async def test_requests_cannot_be_piled_up_on_one_line(site, extra):
+    await site.connect(post(0, b"/held") + (GET[:-2] + extra + b"\r\n") * 200)
     assert not site.state.connections
 
 
@@ -152,3 +159,25 @@ async def test_a_reader_is_dropped_only_once_it_stops_reading(site):
     await site.pass_time(61)
     await site.pass_time(61)
     assert not site.state.connections
+
+
+async def test_what_is_not_http_is_refused_like_anything_else(site):
+    reader, _ = await site.connect(b"hello there\r\n\r\n")
+    assert await refusal(reader) == (400, "invalid_http")
+
+
+@pytest.mark.parametrize("cut", [20, -4, -2, None])
+async def test_an_offer_to_upgrade_is_ignored_and_the_body_kept(site, cut):
+    request = post(4)[:-2] + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n\r\nbody"
+    reader, writer = await site.connect()
+    for _ in range(2):
+        writer.write(request[:cut])
+        await asyncio.sleep(0.02)
+        writer.write(request[cut:] if cut else b"")
+        assert b"200 OK" in await answer(reader)
+    assert site.uploaded == b"bodybody"
+
+
+async def test_a_tunnel_is_refused(site):
+    reader, _ = await site.connect(b"CONNECT / HTTP/1.1\r\nhost: x\r\n\r\n")
+    assert await refusal(reader) == (400, "invalid_http")

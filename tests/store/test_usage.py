@@ -6,11 +6,13 @@ from gateway.telemetry.report import Report, Step
 
 def report(key="app", model="smart", days_ago=0):
     steps = [
-        Step("round", "up/m", 1, 0, input_tokens=10, output_tokens=5, cached_tokens=4, cost=0.1),
-        Step("call", "get", 1, 0, status="ok"),
-        Step("call", "get", 1, 0, status="invalid"),
+        Step("round", "up/m", 1, 0, 1, "tool_calls", input_tokens=10, output_tokens=5, cached_tokens=4, cost=0.1),
+        Step("call", "get", 1, 0, 1, "ok"),
+        Step("call", "get", 1, 0, 1, "invalid"),
     ]
-    return Report("id", key=key, team="t", model=model, steps=steps, arrived=time.time() - days_ago * 86_400)
+    made = Report("id", key=key, team="t", model=model, steps=steps, arrived=time.time() - days_ago * 86_400)
+    made.end()
+    return made
 
 
 async def test_replicas_add_up(connect, store_url):
@@ -39,7 +41,8 @@ async def test_replicas_add_up(connect, store_url):
 async def test_made_up_model_names_are_bounded_and_crowd_out_no_real_one(store):
     usage = Usage(store)
     for number in range(1000):
-        usage.record(Report("id", key="app", model=f"{number}-" * 1000, status=404, steps=[Step("round", "", 1, 0)]))
+        steps = [Step("round", "", 1, 0, 1, "error")]
+        usage.record(Report("id", key="app", model=f"{number}-" * 1000, status=404, steps=steps))
     usage.record(report())
     requests = {row["model"]: row["requests"] for row in await usage.read("app", 1)}
     assert (len(requests), requests["(other)"], requests["smart"]) == (22, 980, 1)

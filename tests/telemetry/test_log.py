@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 from textwrap import dedent
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.telemetry import log
-from gateway.telemetry.telemetry import shared_by_workers
+from gateway.telemetry.workers import shared_by_workers
 
 PRELUDE = "import logging, sys; from gateway.telemetry import log; log.install()\n"
 
@@ -69,6 +70,7 @@ def test_libraries_are_heard_only_when_something_is_wrong():
 def test_a_terminal_gets_plain_text_and_no_control_characters():
     screen, terminal = pty.openpty()
     start(r"log.event('run', key='app', model='a\x1b[2J\nb\x9b', status=200)", stderr=terminal).wait()
+    assert select.select([screen], [], [], 20)[0], "nothing was written"
     shown = os.read(screen, 4096).decode()
     os.close(screen)
     os.close(terminal)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gateway.telemetry.metrics import MAX_MODELS
 from gateway.telemetry.report import Report, Step
-from gateway.telemetry.telemetry import Telemetry, shared_by_workers
-from gateway.telemetry.workers import shared_folder
+from gateway.telemetry.telemetry import Telemetry
+from gateway.telemetry.workers import shared_by_workers, shared_folder
 from tests.harness.telemetry import Page, promtool
 
 
@@ -47,7 +47,7 @@ async def test_a_run_is_counted_in_a_form_that_promtool_accepts():
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 10))))
 def test_overhead_is_the_time_that_no_step_covers(spans):
-    steps = [Step("call", "", 1, start, start + length) for start, length in sorted(spans)]
+    steps = [Step("call", "", 1, start, start + length, "ok") for start, length in sorted(spans)]
     idle = [second for second in range(30) if not any(step.start <= second < step.end for step in steps)]
     assert Report("req_1", duration=30, steps=steps).overhead() == len(idle)
 
@@ -94,3 +94,11 @@ async def test_a_dead_workers_counts_stand_and_its_runs_do_not(workers):
         os.utime(file, (time.time() - 60,) * 2)
     page = await scrape(living)
     assert (page.sum("open_runs"), page.sum("requests_total"), page.sum("store_errors_total")) == (1, 1, 2)
+
+
+async def test_only_calls_that_were_sent_count_towards_a_tools_latency():
+    telemetry = Telemetry(lambda: 0)
+    steps = [Step("call", "get", 1, 0, 1, status) for status in ("ok", "failed", "cached", "limited", "invalid")]
+    telemetry.finish(Report("req_1", steps=steps))
+    page = await scrape(telemetry)
+    assert (page.sum("tool_calls_total"), page.sum("tool_call_duration_seconds_count")) == (5, 2)

@@ -1,5 +1,6 @@
 """What a real gateway says of the requests that it serves."""
 
+import asyncio
 import json
 
 import openai
@@ -30,14 +31,15 @@ def refunds(model, api):
 
 
 @pytest.fixture
-def logged(capfd):
+def logged(log_file):
     """`logged(event, count)` waits for that many such lines, and returns them."""
     log.flush()
-    capfd.readouterr()
+    log_file.read()
     lines = []
 
     def read(event):
-        lines.extend(json.loads(line) for line in capfd.readouterr().err.splitlines() if line.startswith("{"))
+        log.flush()
+        lines.extend(map(json.loads, log_file))
         return [line for line in lines if event in (None, line["event"])]
 
     return lambda event=None, count=1: eventually(lambda: len(found := read(event)) >= count and found)
@@ -66,13 +68,16 @@ def test_a_run_and_a_refusal_are_logged_and_counted(serve, refunds, logged):
 
 
 def test_content_is_logged_when_asked_for_but_a_secret_never(serve, refunds, logged):
-    serve(refunds, **CONFIG, record_content=True).ask(APP, user="ann", messages=[{"role": "user", "content": ADMIN}])
+    gateway = serve(refunds, **CONFIG, record_content=True)
+    gateway.ask(APP, user="ann", messages=[{"role": "user", "content": ADMIN}])
     [run] = logged("run")
     assert run["answer"] == "A confidential answer."
     assert "confidential argument" in run["tools"][0]["arguments"]
     assert "confidential result ***" in run["tools"][0]["result"]
     assert "***" in run["prompt"]
     assert ADMIN not in json.dumps(logged())
+    [kept] = eventually(lambda: gateway.http.get("/console/api/runs", headers={"api-key": ADMIN}).json()["runs"])
+    assert kept["prompt"] == "***"
 
 
 def test_a_store_that_is_away_is_counted_and_leaves_the_replica_ready(serve, redis_server):
@@ -83,3 +88,17 @@ def test_a_store_that_is_away_is_counted_and_leaves_the_replica_ready(serve, red
     assert page.sum("store_errors_total") > 0
     assert page.sum("waived_checks_total") > 0
     assert gateway.http.get("/readyz").is_success
+
+
+def test_waiting_for_its_turn_does_not_make_a_tool_slow(serve, model, api, logged):
+    async def slow(_):
+        await asyncio.sleep(0.05)
+        return {}
+
+    api.on("*", slow)
+    model.script(calls(*(call("get", id=str(number)) for number in range(8))), "Done.")
+    gateway = serve(service(api, {"get": tool("GET /{id}", {"id": "string"})}), loop={"max_parallel": 1})
+    gateway.ask()
+    logged("run")
+    page = Page(gateway.http.get("/metrics").text)
+    assert 0.3 < page.sum("tool_call_duration_seconds_sum") < page.sum("request_duration_seconds_sum")

@@ -13,9 +13,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from gateway.policy.prices import NANOS
 from gateway.server.console.runs import Run
 from gateway.store.base import Store
-from gateway.telemetry.report import Report
+from gateway.telemetry.report import SENT, Report
 
 Kind = Literal["all", "key", "limit", "tool"]  # what a counter is about
 
@@ -26,10 +27,8 @@ LANES = {"ok": 100, "failed": 100, "refused": 20}  # runs kept at one flush; pas
 LANE_BYTES = 16 << 20  # a batch lives for this many seconds over its size, so a busy lane levels off at this size
 MAX_BATCHES = 5000
 MAX_AGE = 86_400
-COST_UNIT = 1e-9
 LATENCY_BOUNDS = [0.001 * 2 ** (step / 8) for step in range(176)]  # each 9% over the last, from 1 ms to an hour
 
-_SENT = frozenset({"ok", "failed", "unknown"})
 _TROUBLE = frozenset({"failed", "unknown", "invalid", "limited"})
 _OUTCOME_LANES = {"error": "failed", "limited": "refused", "rejected": "refused"}
 
@@ -54,18 +53,19 @@ class History:
         lane = _OUTCOME_LANES.get(report.outcome, "ok")
         usage = self._sums["key", report.key, report.team or ""]
         usage[report.outcome] += 1
+        if report.input_tokens or report.output_tokens:
+            usage["tokens"] += report.input_tokens + report.output_tokens
+            usage["cost"] += report.cost * NANOS
         if report.limit:
             self._sums["limit", report.limit, report.key]["refused"] += 1
         if lane == "ok":
             self._all[bisect_left(LATENCY_BOUNDS, report.duration)] += 1
         for step in report.steps:
             if step.kind == "round":
-                usage["tokens"] += step.input_tokens + step.output_tokens
-                usage["cost"] += step.cost / COST_UNIT
                 continue
             tool = self._sums["tool", step.name, ""]
             tool[step.status] += 1
-            if step.status in _SENT:
+            if step.status in SENT:
                 tool[bisect_left(LATENCY_BOUNDS, step.end - step.start - step.waited)] += 1
             if step.status in _TROUBLE:
                 lane = "failed"
@@ -100,7 +100,7 @@ class History:
         flush.add_done_callback(self._flushes.discard)
 
     def _write_batch(self, lane: str, runs: list[Run]) -> list[asyncio.Future[Any]]:
-        name, body = secrets.token_hex(8), msgspec.json.encode(runs)
+        name, body = secrets.token_hex(8), msgspec.msgpack.encode(runs)
         ttl = min(MAX_AGE, LANE_BYTES / len(body))
         words = "\n".join({word for run in runs for word in run.words()}).encode()
         return [

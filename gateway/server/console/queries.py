@@ -11,8 +11,9 @@ from typing import Literal
 
 import msgspec
 
+from gateway.policy.prices import NANOS
 from gateway.protocol.turns import Json
-from gateway.server.console.history import COST_UNIT, LATENCY_BOUNDS, Kind, batch_key, counter_key, lane_key
+from gateway.server.console.history import LATENCY_BOUNDS, Kind, batch_key, counter_key, lane_key
 from gateway.server.console.runs import Run
 from gateway.store.base import Store
 
@@ -84,7 +85,7 @@ def _summary(parts: Iterable[Measures]) -> Json:
     total = _sum(parts)
     summary: Json = {measure: amount for measure, amount in total.items() if not measure.isdigit()}
     if "cost" in summary:
-        summary["cost"] *= COST_UNIT
+        summary["cost"] /= NANOS
     if buckets := sorted((int(measure), amount) for measure, amount in total.items() if measure.isdigit()):
         summary |= {"p50": _quantile(buckets, 0.5), "p95": _quantile(buckets, 0.95)}
     return summary
@@ -108,6 +109,6 @@ async def find_runs(store: Store, lanes: Iterable[str], search: str = "", most: 
     while batches and len(found) < most:
         newest, batches = batches[:BATCHES_AT_ONCE], batches[BATCHES_AT_ONCE:]
         for record in filter(None, await asyncio.gather(*(store.get(batch_key(entry.member)) for entry in newest))):
-            runs = msgspec.json.decode(record.value, type=list[Run])
+            runs = msgspec.msgpack.decode(record.value, type=list[Run])
             found += [run for run in runs if any(search in word for word in run.words())]
     return sorted(found, key=lambda run: run.arrived + run.duration, reverse=True)[:most]

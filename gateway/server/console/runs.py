@@ -1,7 +1,8 @@
 """A run as the console stores and shows it."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from gateway.telemetry.log import cleaned
 from gateway.telemetry.report import Report, Step
 
 MAX_NAME = 200
@@ -9,43 +10,13 @@ MAX_TEXT = 2000
 
 
 def _clip(text: str | None, length: int = MAX_TEXT) -> str | None:
+    text = text and cleaned(text)
     return text if text is None or len(text) <= length else text[:length] + "…"
 
 
-class Span(Struct, omit_defaults=True, gc=False):
-    kind: str
-    name: str
-    round: int
-    start: float
-    end: float
-    status: str
-    write: bool = False
-    waited: float = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    cost: float = 0
-    arguments: str | None = None
-    result: str | None = None
-
-    @classmethod
-    def of(cls, step: Step) -> "Span":
-        return cls(
-            step.kind,
-            step.name[:MAX_NAME],
-            step.round,
-            round(step.start, 5),
-            round(step.end, 5),
-            step.status,
-            write=step.write,
-            waited=round(step.waited, 5),
-            input_tokens=step.input_tokens,
-            output_tokens=step.output_tokens,
-            cached_tokens=step.cached_tokens,
-            cost=step.cost,
-            arguments=_clip(step.arguments),
-            result=_clip(step.result),
-        )
+def _kept(step: Step) -> Step:
+    content = {"arguments": _clip(step.arguments), "result": _clip(step.result)}
+    return structs.replace(step, name=step.name[:MAX_NAME], call_id="", trace_headers={}, **content)
 
 
 class Run(Struct, omit_defaults=True, gc=False):
@@ -57,7 +28,7 @@ class Run(Struct, omit_defaults=True, gc=False):
     model: str
     status: int
     outcome: str
-    steps: list[Span]
+    steps: list[Step]
     operation: str = "chat"
     team: str | None = None
     stream: bool = False
@@ -73,12 +44,12 @@ class Run(Struct, omit_defaults=True, gc=False):
             report.request_id,
             lane,
             report.arrived,
-            round(report.duration, 5),
+            report.duration,
             report.key,
             report.model[:MAX_NAME],
             report.status,
             report.outcome,
-            [Span.of(step) for step in report.steps],
+            [_kept(step) for step in report.steps],
             operation=report.operation,
             team=report.team,
             stream=report.stream,

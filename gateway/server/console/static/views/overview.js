@@ -32,7 +32,7 @@ function limited(refusals) {
   const rows = highest(refusals, (row) => row.refused);
   return card("Who is being limited", link("usage", {}, "All limits"), rows.length
     ? table([
-      ["Key", (row) => link("usage", { key: row.owner }, keyName(row.owner))],
+      ["Key", (row) => link("usage", { key: row.owner }, keyName(row.owner)), "name"],
       ["Limit", (row) => quiet(withoutKey(row)), "wrap"],
       ["Refused", (row) => link("runs", { q: row.owner, lane: laneOf(row) }, count(row.refused)), "number"],
     ], rows, (row) => `${row.owner} ${row.name}`)
@@ -43,7 +43,7 @@ function slowest(tools) {
   const rows = highest(tools, (row) => row.p95);
   return card("Slowest tools", link("tools", {}, "All tools"), rows.length
     ? table([
-      ["Tool", (row) => link("tool", { name: row.name }, h("code", row.name))],
+      ["Tool", (row) => link("tool", { name: row.name }, h("code", { title: row.name }, row.name)), "name"],
       ["", (row) => meter(row.p95 / rows[0].p95, "info"), "wide gauge"],
       ["p95", (row) => duration(row.p95), "number"],
       ["Errors", errorRate, "number"],

@@ -86,7 +86,9 @@ const transcript = () => [
   h(".body.transcript",
     run.parts.map((part) => (part.kind === "call" ? callRow(part) : h("p", { class: part.kind }, part.text.trim()))),
     run.running && h("p.quiet.working", "Running"),
-    run.error && alert(run.error.message)),
+    run.error && alert(run.error.message),
+    !run.running && run.parts.some((part) => part.status === "ok" && part.result == null) &&
+      h("p.quiet.fine", "Results are shown here only to a key with ", h("code", "show_results: true"), ".")),
   !run.running && h(".actions", { role: "status" },
     quiet(run.finish && `Finish: ${run.finish} · `, duration(run.seconds),
       run.usage && ` · ${exact(run.usage.total_tokens)} tokens`),

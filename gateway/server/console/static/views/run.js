@@ -67,11 +67,12 @@ function waterfall(run) {
       h(".number.time", "Time"), h(".number.wide", "Tokens"), h(".number.wide", "Cost")),
     run.steps.map(row),
     h(".legend", h("span", swatch("second"), "Model"), h("span", swatch("good"), "Tool call"),
-      h("span", swatch("held"), "Held for approval or a limit")));
+      h("span", swatch("held"), "Held for approval, a limit or its turn")));
 }
 
 function shown(run, { record_content }) {
-  const writes = callsOf(run).filter((call) => call.write && call.status === "ok").length;
+  const writes = (status) => callsOf(run).filter((call) => call.write && call.status === status).length;
+  const inDoubt = writes("unknown") ? `, ${writes("unknown")} in doubt` : "";
   const inputs = sum(run.steps, (step) => step.input_tokens);
   const rounds = run.steps.length - callsOf(run).length;
   return [
@@ -79,7 +80,7 @@ function shown(run, { record_content }) {
       stat("Outcome", outcome(run), `status ${run.status}`),
       stat("Duration", duration(run.duration), run.first_token && `first token ${duration(run.first_token)}`),
       stat("Rounds", rounds, run.stream ? "streamed" : "not streamed"),
-      stat("Tool calls", callsOf(run).length, `${plural(writes, "write")} made`),
+      stat("Tool calls", callsOf(run).length, `${plural(writes("ok"), "write")} made${inDoubt}`, inDoubt && "bad"),
       stat("Tokens", exact(tokens(run.steps)), `${exact(inputs)} in, ${exact(tokens(run.steps) - inputs)} out`),
       stat("Cost", price(run.steps), price(run.steps) === NONE ? "nothing priced" : "at your prices")),
     card("Waterfall", run.steps.length > 0 && "Open a step for its details", run.steps.length

@@ -1,9 +1,10 @@
 import { read } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, ago, cost, count, duration, moment, plural, sum } from "../format.js";
-import { badge, card, choices, empty, keyName, link, quiet, searchBox, table, tone, toolName } from "../parts.js";
+import { badge, card, choices, empty, keyName, link, quiet, searchBox, table, toolName } from "../parts.js";
 
 const LANES = { "": "All", failed: "With failures", refused: "Refused" };
+const TROUBLES = ["unknown", "failed", "limited", "invalid"];
 
 export const KEEPING = "A run appears a second after it ends, and is kept for up to a day.";
 
@@ -13,8 +14,8 @@ export const callsOf = (run) => run.steps.filter((step) => step.kind === "call")
 
 export function outcome(run) {
   if (run.outcome === "ok" && run.lane === "failed") {
-    const troubled = callsOf(run).filter((call) => ["warn", "bad"].includes(tone(call.status)));
-    return badge("invalid", `call ${troubled[0].status}`);
+    const worst = TROUBLES.find((status) => callsOf(run).some((call) => call.status === status));
+    return badge(worst, `call ${worst}`);
   }
   if (["error", "rejected"].includes(run.outcome)) return badge(run.outcome, `${run.outcome} ${run.status}`);
   return badge(run.outcome);
