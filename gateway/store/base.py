@@ -1,7 +1,7 @@
 """What a store must do. All times are seconds on the store's own clock, and everything expires.
 
 Operations started in one turn of the event loop travel together, in one round trip, and apply in the order in which
-they were started. None is ever applied twice. Each returns a future, so a caller need not wait for it.
+they were started. None takes effect twice. Each returns a future, so a caller need not wait for it.
 """
 
 from abc import ABC, abstractmethod

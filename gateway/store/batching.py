@@ -18,6 +18,7 @@ from gateway.store.base import FORMAT, Claim, Entry, NotApplied, Record, Store, 
 log = logging.getLogger("toolway")
 
 MAX_BATCH = 500  # so that no round trip keeps the store from other replicas for long
+MAX_AMOUNT = 2**53  # Lua's numbers are exact up to this
 
 
 class Operation(Struct):
@@ -49,6 +50,7 @@ def _ms(seconds: float) -> int:
 class BatchingStore(Store):
     def __init__(self) -> None:
         self._waiting: deque[Operation] = deque()
+        self._unfreed: deque[Operation] = deque(maxlen=MAX_BATCH)  # any more are left to expire
         self._sender: asyncio.Task[None] | None = None
         self._away = False
         self._closed = False
@@ -76,7 +78,8 @@ class BatchingStore(Store):
         return self._start("entries", (index,), (limit,))
 
     def count(self, key: str, amounts: Mapping[str, int], ttl: float) -> Future[None]:
-        return self._start("count", (key,), (dict(amounts), _ms(ttl)))
+        bounded = {field: min(amount, MAX_AMOUNT) for field, amount in amounts.items()}
+        return self._start("count", (key,), (bounded, _ms(ttl)))
 
     def counts(self, key: str) -> Future[dict[str, int]]:
         return self._start("counts", (key,), ())
@@ -113,6 +116,8 @@ class BatchingStore(Store):
         try:
             while waiting:
                 batch = [waiting.popleft() for _ in range(min(len(waiting), MAX_BATCH))]
+                while self._unfreed:
+                    batch.insert(0, self._unfreed.pop())
                 try:
                     await self._apply(batch)
                 except StoreError as error:
@@ -133,7 +138,13 @@ class BatchingStore(Store):
             self._away = True
             log.warning("The store is away: %s", error)
         for operation in batch:
-            operation.fail(error)
+            self._fail(operation, error)
         # What piled up behind a store that hangs has waited long enough, and would now wait as long again.
         while self._waiting and isinstance(error.__cause__, TimeoutError):
-            self._waiting.popleft().fail(NotApplied(*error.args))
+            self._fail(self._waiting.popleft(), NotApplied(*error.args))
+
+    def _fail(self, operation: Operation, error: StoreError) -> None:
+        """Freeing a slot twice does no harm, so that goes again with the next batch. Else it would stay taken."""
+        operation.fail(error)
+        if operation.kind == "renew" and not operation.arguments[1]:
+            self._unfreed.append(operation)

@@ -95,7 +95,8 @@ end
 
 function operations.count(amounts, ttl_ms)
   local key = next_key()
-  for field, amount in pairs(amounts) do call('HINCRBY', key, field, amount) end
+  -- A counter that is full stays as it is, and must not end the batch.
+  for field, amount in pairs(amounts) do redis.pcall('HINCRBY', key, field, amount) end
   call('PEXPIRE', key, ttl_ms)
 end
 

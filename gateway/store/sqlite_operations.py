@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,8 +87,8 @@ class Transaction:
         return [Entry(member, value, max(0, self._now - created) / 1e6) for member, value, created in reversed(rows)]
 
     def count(self, operation: Operation, amounts: dict[str, int], ttl_ms: int) -> None:
-        counts = Counter(self.counts(operation))
-        counts.update(amounts)
+        counts = self.counts(operation)
+        counts |= {field: min(counts.get(field, 0) + amount, 2**63 - 1) for field, amount in amounts.items()}
         self._save_tally(f"counts:{operation.names[0]}", counts, self._after(ttl_ms))
 
     def counts(self, operation: Operation) -> dict[str, int]:

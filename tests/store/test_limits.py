@@ -67,7 +67,7 @@ async def test_a_refusal_names_the_limit_that_lasts_longest_and_charges_nothing(
     assert first.headers == {
         "x-ratelimit-limit-requests": "1",
         "x-ratelimit-remaining-requests": "0",
-        "x-ratelimit-reset-requests": "60m0s",
+        "x-ratelimit-reset-requests": "1h0m0s",
         "x-ratelimit-limit-tokens": "1000",
         "x-ratelimit-remaining-tokens": "980",
         "x-ratelimit-reset-tokens": "1m0s",
@@ -224,6 +224,21 @@ async def test_with_the_store_away(connect, redis_server):
         lenient.admit_call(calls, "get", True, 1),
     ]
     assert [(type(e), e.status) for e in await gather(*needs, return_exceptions=True)] == [(ApiError, 503)] * 3
+
+
+async def test_slots_that_could_not_be_freed_in_an_outage_are_free_right_after_it(connect, redis_server):
+    replica = Replica(connect(redis_server.url), {"concurrent": 2})
+    running = await replica.admit()
+    with redis_server.frozen():
+        with pytest.raises(ApiError):
+            await replica.admit()  # Redis will grant this when it wakes
+        await running.close()
+    assert await replica.used() == [0]
+
+
+def test_a_cost_limit_too_large_to_count_is_refused_rather_than_lowered():
+    with pytest.raises(ValueError, match="at most 4M"):
+        Replica(None, {"cost": "10M/30d"})
 
 
 @given(st.text(max_size=50), st.integers(0, 300), st.integers(5000, 100_000))

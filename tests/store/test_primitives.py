@@ -198,3 +198,9 @@ async def test_under_overload_no_window_holds_more_than_its_size_and_room_comes_
     assert max(sum(end - span < stamp <= end for stamp in granted) for end in granted) == size
     # A refusal needs a full window, at most 2% longer than the real one: so 98% of the rate gets through.
     assert min(sum(end - span * 1.02 < stamp <= end for stamp in granted) for end in refused) >= size
+
+
+async def test_a_counter_that_overflows_fails_nothing_that_travels_with_it(store):
+    await gather(store.count("c", {"n": 10**30}, 60), *(store.count("c", {"n": 2**53}, 60) for _ in range(2100)))
+    assert (await store.counts("c"))["n"] > 2**62
+    assert store.errors == 0

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from gateway.policy.limits.leases import LEASE_LIFE, NO_SLOT, Leases, Slot
 from gateway.policy.limits.replies import store_away
-from gateway.store.base import Claim, Store, StoreError, Verdict
+from gateway.store.base import Claim, NotApplied, Store, StoreError, Verdict
 
 
 class Ledger:
@@ -25,7 +25,7 @@ class Ledger:
         try:
             verdict = await asyncio.shield(charging)
         except (asyncio.CancelledError, StoreError) as error:
-            for name in slots:
+            for name in () if isinstance(error, NotApplied) else slots:
                 self.store.renew(name, (lease,), 0)
             if not isinstance(error, StoreError):
                 charging.add_done_callback(lambda charged: self._refund(claims, charged))

@@ -31,7 +31,7 @@ def refusal(rules: Sequence[Rule], claims: Sequence[Claim], levels: Sequence[Lev
     for rule, claim in zip(rules, claims, strict=True):
         if claim.amount > claim.size:
             message = f"This can never fit the limit '{rule.label}'"
-            if rule.kind in ("tokens", "cost"):
+            if rule.size and rule.kind in ("tokens", "cost"):
                 message += f": it needs about {rule.shown(claim.amount)}. Shorten the input or lower max_tokens"
             return OverLimit(rule, 400, "exceeds_limit", f"{message}.")
     rule, level = max(zip(rules, levels, strict=True), key=lambda pair: pair[1].wait_ms)
@@ -66,7 +66,10 @@ def limit_headers(rules: Sequence[Rule], levels: Sequence[Level]) -> dict[str, s
 
 
 def _duration(ms: int) -> str:
-    """As OpenAI writes it: 20ms, 1.5s, 6m0s."""
+    """As OpenAI writes it: 20ms, 1.5s, 6m0s, 24h0m0s."""
     if ms < 1000:
         return f"{ms}ms"
-    return f"{ms / 1000:g}s" if ms < 60_000 else f"{ms // 60_000}m{ms % 60_000 / 1000:g}s"
+    minutes, seconds = ms // 60_000, ms % 60_000 / 1000
+    if minutes < 60:
+        return f"{minutes}m{seconds:g}s" if minutes else f"{seconds:g}s"
+    return f"{minutes // 60}h{minutes % 60}m{seconds:g}s"
