@@ -1,24 +1,20 @@
 """Gathers operations into round trips, of which one is under way at a time."""
 
 import asyncio
-import itertools
 import logging
-import math
-import secrets
 from abc import abstractmethod
 from asyncio import Future
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from gateway.store.base import FORMAT, Claim, Entry, NotApplied, Record, Store, StoreError, Verdict
+from gateway.store.base import FORMAT, NotApplied, Store, StoreError
 
 log = logging.getLogger("toolway")
 
 MAX_BATCH = 500  # so that no round trip keeps the store from other replicas for long
-MAX_AMOUNT = 2**53  # Lua's numbers are exact up to this
 
 
 class Operation(Struct):
@@ -43,19 +39,14 @@ def require_known_format(found: int) -> None:
         raise NotApplied(f"its data has format {found}, and this Toolway knows only {FORMAT}: upgrade Toolway")
 
 
-def _ms(seconds: float) -> int:
-    return math.ceil(seconds * 1000)
-
-
 class BatchingStore(Store):
     def __init__(self) -> None:
+        super().__init__()
         self._waiting: deque[Operation] = deque()
         self._unfreed: deque[Operation] = deque(maxlen=MAX_BATCH)  # any more are left to expire
         self._sender: asyncio.Task[None] | None = None
         self._away = False
         self._closed = False
-        self._origin = secrets.token_hex(8)
-        self._serial = itertools.count()
 
     @abstractmethod
     async def _apply(self, batch: list[Operation]) -> None:
@@ -63,35 +54,6 @@ class BatchingStore(Store):
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
-
-    def get(self, key: str) -> Future[Record | None]:
-        return self._start("get", (key,), ())
-
-    def put(self, key: str, value: bytes | None, ttl: float, expect: str | None = None) -> Future[str | None]:
-        version = f"{self._origin}{next(self._serial):x}"
-        return self._start("put", (key,), (version, 0 if value is None else _ms(ttl), expect), value or b"")
-
-    def enter(self, index: str, member: str, value: bytes | None, ttl: float, keep: int = 10_000) -> Future[None]:
-        return self._start("enter", (index,), (member, 0 if value is None else _ms(ttl), keep), value or b"")
-
-    def entries(self, index: str, limit: int = 10_000) -> Future[list[Entry]]:
-        return self._start("entries", (index,), (limit,))
-
-    def count(self, key: str, amounts: Mapping[str, int], ttl: float) -> Future[None]:
-        bounded = {field: min(amount, MAX_AMOUNT) for field, amount in amounts.items()}
-        return self._start("count", (key,), (bounded, _ms(ttl)))
-
-    def counts(self, key: str) -> Future[dict[str, int]]:
-        return self._start("counts", (key,), ())
-
-    def charge(self, claims: Sequence[Claim], lease: str = "", ttl: float = 0) -> Future[Verdict]:
-        return self._start("charge", [claim.name for claim in claims], (claims, lease, _ms(ttl)))
-
-    def settle(self, changes: Sequence[Claim], stamp: int) -> Future[None]:
-        return self._start("settle", [change.name for change in changes], (changes, stamp))
-
-    def renew(self, slots: str, leases: Sequence[str], ttl: float) -> Future[None]:
-        return self._start("renew", (slots,), (leases, _ms(ttl)))
 
     async def close(self) -> None:
         while self._sender:

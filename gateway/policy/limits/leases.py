@@ -1,8 +1,6 @@
 """Keeps this process's concurrency slots alive, so that those of a dead one free themselves."""
 
 import asyncio
-import itertools
-import secrets
 from asyncio import Future
 
 from gateway.store.base import Store
@@ -18,11 +16,6 @@ class Leases:
         self._store = store
         self._held: dict[str, list[str]] = {}  # the names of each lease's slots
         self._timer: asyncio.TimerHandle | None = None
-        self._origin = secrets.token_hex(8)
-        self._serial = itertools.count()
-
-    def new_id(self) -> str:
-        return f"{self._origin}{next(self._serial):x}"
 
     def hold(self, lease: str, names: list[str]) -> "Slot":
         self._held[lease] = names

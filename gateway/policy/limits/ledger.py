@@ -20,7 +20,7 @@ class Ledger:
     async def charge(self, claims: Sequence[Claim], *, write: bool = False) -> tuple[Verdict | None, Slot]:
         """The verdict is None if the store is away and the config lets that pass."""
         slots = [claim.name for claim in claims if not claim.window_ms]
-        lease = self._leases.new_id() if slots else ""
+        lease = self.store.new_id() if slots else ""
         charging = self.store.charge(claims, lease, LEASE_LIFE)
         try:
             verdict = await asyncio.shield(charging)

@@ -10,9 +10,9 @@ from gateway.config.service import CallLimits, ServiceConfig
 from gateway.config.values import Rate
 from gateway.policy.digest import digest
 from gateway.policy.prices import NANOS
-from gateway.store.base import Claim
+from gateway.store.base import MAX_AMOUNT, Claim
 
-_LARGEST = 2**52  # Lua's numbers are exact up to twice this
+_LARGEST = MAX_AMOUNT // 2  # so that what is used and what is claimed add up exactly
 
 
 class Rule(Struct, frozen=True):
