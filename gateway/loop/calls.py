@@ -17,10 +17,13 @@ from gateway.protocol.turns import Call, Outcome, Round, Turn
 
 
 class RoundCalls:
-    def __init__(self, scene: Scene, number: int, earlier: Sequence[Round], calls_left: int, is_last: bool) -> None:
+    def __init__(
+        self, scene: Scene, number: int, earlier: Sequence[Round], calls_left: int, *, has_tools: bool, is_last: bool
+    ) -> None:
         self.is_last = is_last  # the model was told not to call, and whatever it calls is dropped
         self.outcomes: list[Outcome | None] = []
         self._scene = scene
+        self._has_tools = has_tools
         self._number = number
         self._earlier = earlier
         self._calls_left = calls_left
@@ -32,7 +35,7 @@ class RoundCalls:
 
     def is_clients(self, call: Call) -> bool:
         scene = self._scene
-        if not scene.offer.grant.tools:
+        if not self._has_tools:
             return True
         return (call.custom or call.name in scene.request.client_tool_names) and scene.choice.allows(call.name)
 

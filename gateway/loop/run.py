@@ -29,6 +29,7 @@ from gateway.telemetry.report import Report
 from gateway.upstreams.router import Route
 
 _REPLAYED = "idempotent-replayed"
+_CANNOT_FOLLOW = "Another try of this request has taken its place, so do not run the tool calls in this answer."
 
 
 @dataclass(slots=True)
@@ -52,8 +53,9 @@ class Run(Job):
         self._order = order
         self._policies = policies
         self._answer = answer
-        sdk_retry = order.sdk_retry and order.grant.needs_journal
-        self._journal = Journal(policies.store, caller, request, answer.envelope, order.idempotency_key, sdk_retry)
+        self._journal = Journal(
+            policies.store, caller, request, answer.envelope, order.idempotency_key, order.sdk_retry
+        )
         self._memory = Memory(policies.store, caller, request, policies.config.memory.ttl)
         self._scene = Scene(
             request,
@@ -93,7 +95,8 @@ class Run(Job):
 
     async def _lead(self) -> None:
         try:
-            await self._journal.open()
+            if self._order.idempotency_key or self._order.grant.needs_journal:
+                await self._journal.open()
         except StoreError:  # going on is safe, since the first write asks again
             if self._order.idempotency_key and self._policies.needs_store:
                 raise
@@ -110,6 +113,8 @@ class Run(Job):
         journal, headers = self._journal, self._answer.headers
         self._outlet.expect_silence()
         while True:
+            if self._returned and self._order.request.stream:
+                raise ApiError(424, _CANNOT_FOLLOW, code=424)
             headers[_REPLAYED] = "true"
             await journal.follow()
             if journal.saved.rounds:
@@ -125,24 +130,22 @@ class Run(Job):
     async def _play(self) -> None:
         caps = self._caller.key.loop
         calls_left, number = caps.max_calls, 0
+        has_tools = bool(self._order.grant.tools) or self._journal.saved.had_tools  # its grants may have been withdrawn
         while True:
             number += 1
-            is_last = bool(self._order.grant.tools) and (number >= caps.max_rounds or calls_left <= 0)
+            is_last = has_tools and (number >= caps.max_rounds or calls_left <= 0)
             earlier = self._memory.pending + self._journal.saved.rounds[: number - 1]
-            calls = RoundCalls(self._scene, number, earlier, calls_left, is_last)
+            calls = RoundCalls(self._scene, number, earlier, calls_left, has_tools=has_tools, is_last=is_last)
             try:
-                round = await self._play_round(calls, number)
+                turn = await self._play_round(calls, number)
             except BaseException as error:
                 await calls.stop("duplicate" if isinstance(error, Superseded) else "failed")
                 raise
-            turn = round.turn
-            returned = [call for call, outcome in zip(turn.calls, round.outcomes, strict=False) if not outcome]
-            if returned or turn.finish != "tool_calls":
-                self._returned = returned
+            if self._returned or turn.finish != "tool_calls":
                 return
             calls_left -= len(turn.calls)
 
-    async def _play_round(self, calls: RoundCalls, number: int) -> Round:
+    async def _play_round(self, calls: RoundCalls, number: int) -> Turn:
         journal, listener = self._journal, TurnListener(self._scene, calls)
         rounds = journal.saved.rounds
         recorded = number <= len(rounds)
@@ -152,15 +155,15 @@ class Run(Job):
         turn = rounds[number - 1].turn
         listener.catch_up(turn)
         self._answer.end_round(turn)
+        self._returned = [call for call in turn.calls if calls.is_clients(call)]
         while journal.following and number == len(journal.saved.rounds):
             await calls.show_followed(turn, journal.saved.held)
             await journal.await_news()
-        saved = journal.saved
-        round = saved.rounds[number - 1]
         if turn.calls:
-            calls.outcomes = round.outcomes
+            saved = journal.saved
+            calls.outcomes = saved.rounds[number - 1].outcomes
             await calls.run(turn, resumed=recorded and number == len(saved.rounds) and not saved.done)
-        return round
+        return turn
 
     def _fitted(self, turn: Turn, calls: RoundCalls) -> Turn:
         """The turn without the calls that will neither be run nor returned."""

@@ -17,7 +17,7 @@ from gateway.store.base import Store, StoreError
 class _Cached(Struct):
     epoch: str  # the version of the service's last-write record, as it was before the read
     outcome: Outcome | None = None
-    fetcher: str = ""  # while there is no outcome yet
+    fetcher: str = ""  # while there is no outcome yet; with neither, the fetch failed
     format: int = FORMAT
 
 
@@ -39,17 +39,20 @@ class Cache:
             if isinstance(found, Outcome):
                 return Outcome("cached", found.text, found.images)
             outcome = await fetch()
-            if found and outcome.status == "ok":
+            if found:
                 epoch, version = found
+                entry, lifetime = (
+                    (_Cached(epoch, outcome), ttl) if outcome.status == "ok" else (_Cached(epoch), timeout)
+                )
                 with suppress(StoreError):
-                    await self._store.put(key, msgspec.json.encode(_Cached(epoch, outcome)), ttl, version)
+                    await self._store.put(key, msgspec.json.encode(entry), lifetime, version)
             return outcome
         finally:
             pulse.stop()
 
     async def _find_or_claim(self, key: str, pulse: Pulse, timeout: float) -> Outcome | tuple[str, str] | None:
         """The cached outcome; or the epoch and version of a claim to fetch it; or None, to fetch without one."""
-        waited_for = ""
+        waited = False
         deadline = asyncio.get_running_loop().time() + timeout
         while asyncio.get_running_loop().time() < deadline:
             written, record = await asyncio.gather(self._store.get(self._last_write), self._store.get(key))
@@ -58,10 +61,10 @@ class Cache:
             if cached and cached.epoch == epoch:
                 if cached.outcome:
                     return cached.outcome
-                if waited_for not in ("", cached.fetcher):
-                    return None  # the fetch failed; queueing behind each next try would only add up their timeouts
+                if waited and not cached.fetcher:
+                    return None  # queueing behind each next try would only add up their timeouts
                 if await pulse.is_held_by_another(cached.fetcher):
-                    waited_for = cached.fetcher
+                    waited = True
                     await pulse.pause()
                     continue
             await pulse.start()

@@ -42,6 +42,11 @@ class Saved(Struct):
     def wrote(self) -> bool:
         return any(outcome and outcome.write for round in self.rounds for outcome in round.outcomes)
 
+    @property
+    def had_tools(self) -> bool:
+        """A run without server tools has one round, saved at its end, and gives no call an outcome."""
+        return bool(self.rounds) and (not self.done or any(self.rounds[0].outcomes))
+
 
 class Superseded(Exception):
     """Another run speaks for this request. Follow it."""
@@ -78,10 +83,11 @@ class Journal:
         self._resaving: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        """Before the first round of a request that says it may be a retry. Raises Superseded if it is one."""
+        """Before the first round of a request that may write. Raises Superseded if it is known by now as a retry."""
         if self._idempotency_key:
             await self.claim()
-        elif self._sdk_retry:
+        # Calls to the client's tools stream out before any write, and cannot be taken back.
+        elif self._sdk_retry or (self._request.stream and self._request.client_tools):
             await self.look_back()
 
     async def look_back(self) -> None:

@@ -1,5 +1,6 @@
 """Listing and deciding approvals."""
 
+import codecs
 from typing import Annotated
 
 from fastapi import APIRouter, Request
@@ -30,5 +31,6 @@ async def list_approvals(gateway: CurrentGateway, key: CurrentKey, user: str | N
 async def decide(
     approval_id: str, request: Request, gateway: CurrentGateway, key: CurrentKey, user: str | None = None
 ) -> Json:
-    verdict: _Verdict = read_json(await read_body(request.receive, dict(request.scope["headers"]), _MAX_BODY), _Verdict)
+    body = await read_body(request.receive, dict(request.scope["headers"]), _MAX_BODY)
+    verdict: _Verdict = read_json(body.removeprefix(codecs.BOM_UTF8), _Verdict)
     return (await gateway.approvals.decide(approval_id, key, user, verdict.approve, verdict.reason)).view()

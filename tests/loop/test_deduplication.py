@@ -9,8 +9,8 @@ import pytest
 from aiohttp import web
 
 from tests.harness.backend import Gate, eventually
-from tests.harness.model import Say, calls
-from tests.harness.shop import answer, both_ways, held, leaving, never, order, refund, shop
+from tests.harness.model import Say, call, calls
+from tests.harness.shop import PICK, answer, both_ways, held, leaving, never, order, refund, shop
 
 RETRY = {"x-stainless-retry-count": "1"}
 KEYED = {"idempotency-key": "k1"}
@@ -119,6 +119,21 @@ def test_a_cached_read_is_fetched_once_across_replicas(replicas, model, api, bac
     assert sorted(status for got in asked for status in got.result()["statuses"]) == ["cached"] * 9 + ["ok"]
     assert len(api.seen) == 1
     assert answer(pair[0], user="bob")["statuses"] == ["ok"]
+
+
+def test_a_cached_read_is_still_shared_when_its_fetcher_leaves(serve, model, api, background):
+    gateway = serve(shop(api, order={"cache": "1h"}))
+    api.on("GET /order", held(gate := Gate(), {}))
+    model.script(reading)
+    with leaving(gateway):
+        eventually(lambda: api.seen)
+        asked = [background(answer, gateway) for _ in range(5)]
+        eventually(lambda: len(model.seen) == 6)
+        time.sleep(0.2)
+    eventually(lambda: len(api.seen) > 1)
+    time.sleep(0.5)
+    gate.open()
+    assert sorted(got.result()["statuses"] for got in asked) == [["cached"]] * 4 + [["ok"]]
 
 
 def test_a_shared_cache_holds_for_equal_requests_only(serve, model, api):
@@ -255,6 +270,34 @@ def test_a_retry_resumes_a_run_whose_client_left(replicas, model, api, headers, 
     assert len(api.seen) == 2, "once it has been answered, the same request is a new intent"
 
 
+def mixing(pause=None):
+    return Say(calls=[call("pick_colour"), refund(next(wordings))], pause=pause)
+
+
+def test_an_unmarked_retry_streams_the_calls_of_a_mixed_round_once(serve, model, api):
+    gateway = serve(shop(api))
+    api.on("POST /refund", held(gate := Gate(), {}))
+    model.script(first := mixing(), mixing())
+    with leaving(gateway, tools=[PICK]):
+        eventually(lambda: api.seen)
+    noticed_leaving(gateway)
+    gate.open()
+    got = answer(gateway, True, tools=[PICK])
+    assert ([made["id"] for made in got["calls"]], got["statuses"]) == ([first.calls[0]["id"]], ["ok"])
+
+
+def test_a_stream_that_loses_the_race_after_calling_its_client_fails(serve, model, api, background):
+    gateway = serve(shop(api))
+    model.script(mixing(gate := Gate()), mixing())
+    overtaken = background(answer, gateway, True, tools=[PICK])
+    eventually(lambda: model.seen)
+    answer(gateway, True, tools=[PICK], extra_headers=RETRY)
+    gate.open()
+    with pytest.raises(openai.APIError, match="do not run"):
+        overtaken.result()
+    assert len(api.seen) == 1
+
+
 def test_no_new_write_starts_once_the_client_has_left(serve, model, api):
     gateway = serve(shop(api, sequential=True))
     api.on("POST /refund", held(gate := Gate(), {}))
@@ -374,16 +417,17 @@ def test_a_stalled_replica_that_lost_its_run_writes_no_more(serve, model, api, r
     assert [seen.json["why"] for seen in api.seen] == ["a", "c"]
 
 
-def test_a_resumed_run_checks_its_grants_again(serve, model, api):
+@pytest.mark.parametrize(("tools", "read"), [(["get_order"], "ok"), ([], "invalid")])
+def test_a_resumed_run_checks_its_grants_again(serve, model, api, tools, read):
     secret = "sk-app-0123456789abcdef"
     before = serve(shop(api, sequential=True), keys={"app": {"secret": secret, "tools": ["*"]}})
-    after = serve(shop(api, sequential=True), keys={"app": {"secret": secret, "tools": ["get_order"]}})
+    after = serve(shop(api, sequential=True), keys={"app": {"secret": secret, "tools": tools}})
     api.on("GET /order", never)
     model.script(calls(refund("a"), order(), refund("b")), "Done.")
     with leaving(before, secret, KEYED):
         eventually(lambda: api.sent("GET"))
     api.on("GET /order", {})
-    assert answer(after, key=secret, extra_headers=KEYED)["statuses"] == ["ok", "ok", "invalid"]
+    assert answer(after, key=secret, extra_headers=KEYED)["statuses"] == ["ok", read, "invalid"]
     assert len(api.sent("POST")) == 1
 
 
