@@ -69,11 +69,14 @@ end
 
 function operations.enter(member, ttl_ms, keep)
   local index, value = next_index(), next_value()
-  if ttl_ms <= 0 then return drop(index, {member}) end
-  call('ZADD', index.order, 'NX', math.max(now, top_score(index.order) + 1), member)
-  call('ZADD', index.expiry, now + ttl_ms * 1000, member)
-  call('HSET', index.values, member, value)
-  drop(index, call('ZRANGE', index.order, 0, -keep - 1))
+  if ttl_ms > 0 then
+    call('ZADD', index.order, 'NX', math.max(now, top_score(index.order) + 1), member)
+    call('ZADD', index.expiry, now + ttl_ms * 1000, member)
+    call('HSET', index.values, member, value)
+    drop(index, call('ZRANGE', index.order, 0, -keep - 1))
+  else
+    drop(index, {member})
+  end
   local life_ms = ms_until(top_score(index.expiry))
   for _, key in pairs(index) do call('PEXPIRE', key, life_ms) end
 end

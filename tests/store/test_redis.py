@@ -239,3 +239,13 @@ async def test_three_node_cluster(connect, start, caplog):
         wait_until(formed, "the node to rejoin")
     records = await eventually(lambda: gather(*(one.get(name) for name in names)))
     assert [record.value.decode() for record in records] == names
+
+
+async def test_an_index_lives_no_longer_than_the_members_that_are_left(connect, redis_server):
+    store = connect(redis_server.url)
+    await store.enter("i", "long", b"1", 1800)
+    await store.enter("i", "short", b"1", 60)
+    await store.enter("i", "long", None, 0)
+    lives = [redis_server.client.ttl(key) for key in redis_server.client.keys("*index*")]
+    assert len(lives) == 3
+    assert all(0 < life <= 60 for life in lives)
