@@ -77,11 +77,11 @@ def test_a_denial_and_its_reason_go_to_the_model(replica, model, api, background
     assert (line["decided_by"], line["outcome"]) == ("ops", "denied")
 
 
-def test_no_decision_is_a_denial(replica, model, api, background):
-    gateway = replica(approvals={"timeout": "1500ms"})
-    asked = background(answer, gateway, key=APP)
-    (approval,) = eventually(lambda: pending(gateway))
-    assert asked.result()["statuses"] == ["denied", "ok"]
+def test_no_decision_is_a_denial(replica, api):
+    gateway = replica(approvals={"timeout": "1s"})
+    got = answer(gateway, True, key=APP)
+    (approval,) = [{"id": entry["approval_id"]} for entry in got["progress"] if "approval_id" in entry]
+    assert got["statuses"] == ["denied", "ok"]
     assert (decide(gateway, approval).status_code, api.sent("POST")) == (409, [])
 
 
