@@ -45,7 +45,12 @@ class TurnListener:
         await self._scene.outlet.flush()
 
     def catch_up(self, turn: Turn) -> None:
-        """Show a turn that came whole, from a plain reply or from the journal."""
+        """Show a turn that came whole, from a plain reply or from the journal, or the rest of one that streamed."""
+        for position, call in enumerate(turn.calls):
+            if turn.finish == "tool_calls" and not (call.custom or call.arguments.strip()):
+                call.arguments = "{}"  # which is what the model means, and what a client can parse
+                if call_id := self._relayed.get(position):
+                    self._scene.answer.show_arguments(call_id, call.arguments)
         if self._streamed:
             return
         self._scene.answer.begin_turn()

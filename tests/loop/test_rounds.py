@@ -196,6 +196,12 @@ def test_client_calls_come_back_and_hide_server_tools_of_their_name(serve, model
 
 
 @both_ways
+def test_blank_arguments_reach_the_client_as_an_empty_object(serve, model, api, stream):
+    model.script(calls(call("pick_colour", "")))
+    assert [made["arguments"] for made in answer(serve(shop(api)), stream, tools=[PICK])["calls"]] == ["{}"]
+
+
+@both_ways
 def test_v1_functions(serve, model, api, stream):
     gateway = serve(shop(api))
     model.script(calls(order(), call("pick_colour", shade="dark"), call("pick_colour", shade="light")), "Blue.")
