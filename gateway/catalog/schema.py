@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from typing import Any
 from urllib.parse import unquote
 
+from gateway.config.problem import nearest
 from gateway.protocol.turns import Json
 
 Path = tuple[str | int, ...]
@@ -18,9 +18,8 @@ _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "al
 
 
 def near_miss(word: str, known: Iterable[str]) -> str:
-    by_fold = {name.casefold(): name for name in known}
-    close = get_close_matches(word[:80].casefold(), by_fold, n=1)
-    return f" (did you mean {by_fold[close[0]]}?)" if close else ""
+    near = nearest(word, known)
+    return f" (did you mean {near}?)" if near else ""
 
 
 def subschemas(schema: Any, path: Path = ()) -> Iterator[tuple[Path, Json]]:

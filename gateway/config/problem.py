@@ -1,6 +1,6 @@
 """Saying what is wrong in a file. No message quotes a value, since any value may be a secret."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -37,12 +37,18 @@ class Problem:
         return f"{self.file}:{self.line}: {self.field + ': ' if self.field else ''}{self.message}"
 
 
+def nearest(wrong: str, known: Iterable[str]) -> str | None:
+    """The known name that `wrong` was probably meant to be."""
+    by_folded = {name.casefold(): name for name in known}
+    close = get_close_matches(wrong[:80].casefold(), by_folded, n=1)
+    return by_folded[close[0]] if close else None
+
+
 def choices(wrong: str, allowed: Collection[str]) -> str:
     """What is allowed in place of `wrong`, and the near miss."""
-    by_folded = {name.casefold(): name for name in allowed}
-    near = get_close_matches(wrong[:100].casefold(), by_folded, n=1)
+    near = nearest(wrong, allowed)
     listed = ", ".join(list(allowed)[:_LISTED]) + (", ..." if len(allowed) > _LISTED else "")
-    return (f"Did you mean '{by_folded[near[0]]}'? " if near else "") + f"Allowed: {listed or 'none is defined'}"
+    return (f"Did you mean '{near}'? " if near else "") + f"Allowed: {listed or 'none is defined'}"
 
 
 def explain(error: ErrorDetails, root: type[Model]) -> str:

@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import partial
 
 from gateway.calls.attempts import later_outcome
 from gateway.calls.call import ServerCall, ValidCall
 from gateway.calls.repeats import Repeats, twin_outcome
 from gateway.catalog.tool import Refused, Tool
+from gateway.config.problem import nearest
 from gateway.loop.progress import show_ended, show_going
 from gateway.loop.scene import Scene
-from gateway.protocol.reading import is_json
+from gateway.protocol.reading import is_object
 from gateway.protocol.turns import Call, Outcome, Round, Turn
 
 
@@ -50,7 +50,7 @@ class RoundCalls:
         if not tool or tool.writes or tool.config.approval or tool.service.sequential or call.custom or self.is_last:
             return False
         # Calls may be interleaved, and until this one's JSON is closed more of it may come.
-        if position in self._started or position >= self._calls_left or not is_json(call.arguments):
+        if position in self._started or position >= self._calls_left or not is_object(call.arguments):
             return False
         self.outcomes += [None] * (position + 1 - len(self.outcomes))
         self._start(position, call, position)
@@ -140,8 +140,8 @@ class RoundCalls:
         is_search = scene.offer.searches and call.name == scene.offer.search_tool.name
         if not (tool or is_search or call.name in scene.request.client_tool_names or call.custom):
             known = [*(definition.name for definition in scene.offer.definitions), *scene.request.client_tool_names]
-            near = get_close_matches(call.name[:100], known, n=1)
-            hint = f"Did you mean {near[0]}?" if near else f"The tools are: {', '.join(known)}."
+            near = nearest(call.name, known)
+            hint = f"Did you mean {near}?" if near else f"The tools are: {', '.join(known)}."
             raise Refused("invalid", f"There is no tool named {call.name[:100]!r}. {hint}")
         if not scene.choice.allows(call.name):
             allowed = ", ".join(sorted(scene.choice.allowed or ()))

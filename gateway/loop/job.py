@@ -32,7 +32,7 @@ class Job(ABC):
                 self._working.cancel()
 
     def client_left(self) -> None:
-        self.interrupt(_client_left())
+        self.interrupt(client_left_error())
 
     async def run(self) -> None:
         delivered = False
@@ -41,7 +41,7 @@ class Job(ABC):
             if freeing := self._meter.close():
                 await freeing  # or the client's next request could find its own slot taken
             if not await self._outlet.end(error):
-                error = error or _client_left()
+                error = error or client_left_error()
             note_ending(self._report, error)
             delivered = error is None
         finally:
@@ -79,7 +79,7 @@ class Job(ABC):
         """After that."""
 
 
-def _client_left() -> ApiError:
+def client_left_error() -> ApiError:
     return ApiError(CLIENT_LEFT, "The client left.", code="client_left")
 
 

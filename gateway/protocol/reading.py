@@ -44,9 +44,9 @@ def require_utf8(body: bytes) -> None:
         raise ApiError(400, f"The request body is not UTF-8, at byte {error.start}.", code="invalid_json") from None
 
 
-def is_json(text: str) -> bool:
+def is_object(text: str) -> bool:
     try:
-        _decoder(msgspec.Raw).decode(text)
+        _decoder(dict[str, msgspec.Raw]).decode(text)
     except BAD_JSON:
         return False
     return True

@@ -5,7 +5,7 @@ import re
 from starlette.types import Receive, Send
 
 from gateway.loop.embedding import Embedding
-from gateway.loop.job import CLIENT_LEFT, Job, as_api_error, note_ending
+from gateway.loop.job import Job, as_api_error, client_left_error, note_ending
 from gateway.loop.run import Run
 from gateway.policy.keys import Caller, Key
 from gateway.protocol.answer import Body, PlainAnswer, StreamedAnswer
@@ -91,7 +91,7 @@ async def read_body(receive: Receive, headers: Headers, limit: int) -> bytes:
     while max(size, int(headers.get(b"content-length", 0))) <= limit:
         message = await receive()
         if message["type"] == "http.disconnect":
-            raise ApiError(CLIENT_LEFT, "The client left.", code="client_left")
+            raise client_left_error()
         pieces.append(message["body"])
         size += len(message["body"])
         if size <= limit and not message.get("more_body"):

@@ -2,21 +2,9 @@
 
 import hashlib
 
-import msgspec
-
-from gateway.protocol.reading import BAD_JSON
+from gateway.protocol.reading import is_object
 from gateway.protocol.turns import Call
 from gateway.upstreams.calls import portable_id
-
-_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
-
-
-def is_object(arguments: str) -> bool:
-    try:
-        _OBJECT.decode(arguments)
-    except BAD_JSON:
-        return False
-    return True
 
 
 def replayed_arguments(arguments: str) -> str:

@@ -1,7 +1,6 @@
 """From the model name that a client asks for to the targets that may answer."""
 
 import asyncio
-import difflib
 import time
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,6 +8,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
+from gateway.config.problem import nearest
 from gateway.config.settings import ConfigError, Problem, Settings
 from gateway.protocol.errors import ApiError
 from gateway.transport.pool import Pool
@@ -102,9 +102,8 @@ def _problems(settings: Settings) -> list[Problem]:
     problems = []
     for name, upstream in settings.config.upstreams.items():
         if upstream.profile and upstream.profile not in PROFILES:
-            near = "".join(
-                f" Did you mean {each}?" for each in difflib.get_close_matches(upstream.profile, PROFILES, 1)
-            )
-            message = f"{upstream.profile!r} is not a profile. Use one of {', '.join(PROFILES)}.{near}"
+            near = nearest(upstream.profile, PROFILES)
+            hint = f" Did you mean {near}?" if near else ""
+            message = f"{upstream.profile!r} is not a profile. Use one of {', '.join(PROFILES)}.{hint}"
             problems.append(settings.problem(None, ("upstreams", name, "profile"), message))
     return problems

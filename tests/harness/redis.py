@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
@@ -12,10 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.harness.gateway import free_port
 
 
 def wait_until(condition, what, timeout=30):
@@ -34,7 +30,7 @@ class RedisServer:
     def __init__(self, folder, *settings, aof=False, sentinel=False):
         if not shutil.which("redis-server"):
             pytest.skip("needs redis-server: `apt install redis-server` or `brew install redis`")
-        self.port = unused_port()
+        self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, protocol=2, socket_timeout=5, retry=Retry(NoBackoff(), 0))
         folder = folder / f"redis-{self.port}"

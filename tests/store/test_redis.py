@@ -9,7 +9,8 @@ import trustme
 from gateway.config.gateway import StoreConfig
 from gateway.store.base import Claim, NotApplied, StoreError
 from gateway.store.open import open_store
-from tests.harness.redis import RedisServer, unused_port, wait_until
+from tests.harness.gateway import free_port
+from tests.harness.redis import RedisServer, wait_until
 
 
 @pytest.fixture
@@ -126,7 +127,7 @@ async def test_password_and_database(connect, redis_server, caplog):
 
 
 async def test_tls(connect, start, tmp_path, caplog):
-    authority, port = trustme.CA(), unused_port()
+    authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := tmp_path / "server.pem")
     start(f"tls-port {port}", f"tls-cert-file {pem}", f"tls-key-file {pem}", "tls-auth-clients no", aof=True)
@@ -185,7 +186,7 @@ async def test_sentinel_failover(connect, start, planned):
 
 
 async def test_three_node_cluster(connect, start, caplog):
-    buses = [unused_port() for _ in range(3)]
+    buses = [free_port() for _ in range(3)]
     settings = ["cluster-enabled yes", "cluster-require-full-coverage no"]
     nodes = [start(*settings, f"cluster-port {bus}", aof=True) for bus in buses]
     for at, node in enumerate(nodes):

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from gateway.protocol.events import Event
+from gateway.protocol.reading import is_object
 from gateway.protocol.turns import Call, Json
 from gateway.upstreams.calls import Calls, arguments_text
-from gateway.upstreams.history import is_object
 
 _KNOWN = frozenset(("index", "id", "type", "function", "custom"))
 _PLACEHOLDER = "{}"  # some relays open each call with it, and then send the real arguments
