@@ -2,8 +2,8 @@
 
 import asyncio
 
+from gateway.agent.agents import Subagent
 from gateway.agent.context import RunContext, nested_id
-from gateway.agent.definition import Subagent
 from gateway.agent.progress import show_ended, show_followed, show_running
 from gateway.agent.subagent_writes import with_writes
 from gateway.config.problem import nearest
@@ -11,8 +11,8 @@ from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import is_object
 from gateway.execution.attempts import later_result
 from gateway.execution.call import ServerCall
-from gateway.execution.kept_results import with_reading_note
 from gateway.runs.state import CallPath, RunState
+from gateway.tools.kept_results import with_reading_note
 from gateway.tools.tool import Tool
 
 _NO_CALLS_LEFT = "Not sent: this request has used up its tool calls. Answer with what you have."

@@ -1,61 +1,24 @@
 """What the rounds of one loop share."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from msgspec import Struct
 
-from gateway.agent.conversation import TOKEN_LENGTH
+from gateway.agent.agents import Agent
 from gateway.agent.tool_choice import ToolChoicePlan
-from gateway.agent.toolset import Toolset
 from gateway.agent.visible_tools import VisibleTools
 from gateway.auth.principal import Principal
-from gateway.config.keys import LoopConfig
 from gateway.core.encoder import ResponseEncoder
-from gateway.core.errors import ApiError
 from gateway.core.messages import SERVER_CALL_PREFIX, ToolResult
 from gateway.core.request import ClientRequest
+from gateway.core.responder import Responder
 from gateway.execution.call import ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.limits import Meter
-from gateway.providers.router import Route
+from gateway.memory.conversation import TOKEN_LENGTH
 from gateway.runs.state import CallPath
 from gateway.telemetry.report import Report
-
-
-class Agent(Struct):
-    """A plain model is an agent with no instructions."""
-
-    route: Route
-    toolset: Toolset
-    loop: LoopConfig
-    instructions: str = ""
-
-    def bound(self, principal: Principal) -> Principal:
-        """The caller under this agent's `loop`, since a run reads its bounds from its key."""
-        return replace(principal, key=replace(principal.key, loop=self.loop))
-
-
-class Responder:
-    """Sends an encoder's output to the client. As it stands, it is for a run that has no stream and no client."""
-
-    async def flush(self) -> None:
-        """Send what the encoder holds, waiting for a slow reader."""
-
-    def try_flush(self) -> bool:
-        """Send what the encoder holds, at once. False if that cannot be done, and it takes a `flush`."""
-        return True
-
-    def flush_soon(self) -> None:
-        """Send what the encoder holds, without waiting."""
-
-    def expect_silence(self) -> None:
-        """There will be a response, so keep the connection alive even if none of it comes for a while."""
-
-    async def end(self, error: ApiError | None) -> bool:
-        """Send the rest, or the error. Returns whether the client was still connected."""
-        return True
 
 
 class CallCounter(Struct):
@@ -94,10 +57,3 @@ class RunContext(Struct):
     parent_id: str = ""
     callers: tuple[str, ...] = ()  # the agents above it, which the caller must still be granted
     awaiting: list[str] = []  # the approvals at which a background run's sub-agents have paused
-
-
-def session_owner(principal: Principal, request: ClientRequest) -> Principal:
-    """For memory and retries alone, a client's session stands in for an end user that it does not name."""
-    if request.session and not principal.is_named:
-        return principal.for_user(f"session:{request.session}")
-    return principal

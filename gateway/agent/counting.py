@@ -1,17 +1,16 @@
 """Counts the tokens that a request's first round would send, without running it."""
 
-from gateway.agent.context import session_owner
-from gateway.agent.memory import Memory
 from gateway.agent.requester import prompt_of
 from gateway.agent.run import RunRequest
 from gateway.agent.visible_tools import VisibleTools
 from gateway.execution.services import Services
+from gateway.memory.memory import Memory
 
 
 async def count_tokens(run_request: RunRequest, services: Services) -> int:
     """Count the prompt with all that the gateway adds: instructions, server tools, and rounds from memory."""
     request, principal, agent = run_request.request, run_request.principal, run_request.agent
-    memory = Memory(services.store, session_owner(principal, request), request, services.config.memory.ttl)
+    memory = Memory(services.store, principal.for_session(request.session), request, services.config.memory.ttl)
     await memory.recall(look_up=run_request.remembers, needs_store=False, tools=agent.toolset.reachable)
     tools = VisibleTools(agent.toolset, request, principal.key.loop.max_tools)
     if tools.searches:

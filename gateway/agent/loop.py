@@ -7,14 +7,13 @@ knows nothing of the request's life, so a sub-agent is another one, in a context
 import asyncio
 
 from gateway.agent.batch import ToolCallBatch
-from gateway.agent.context import RunContext, session_owner
+from gateway.agent.context import RunContext
 from gateway.agent.listener import ResponseListener
-from gateway.agent.memory import Memory
 from gateway.agent.requester import ModelRequester
 from gateway.agent.stray_calls import stray_call
-from gateway.auth.key import Key
 from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse, Round, ToolCall
+from gateway.memory.memory import Memory
 from gateway.runs.journal import Superseded
 from gateway.telemetry import log
 
@@ -29,7 +28,7 @@ class AwaitingApproval(ApiError):
 
 class AgentLoop:
     def __init__(self, context: RunContext) -> None:
-        services, owner = context.services, session_owner(context.principal, context.request)
+        services, owner = context.services, context.principal.for_session(context.request.session)
         self.memory = Memory(services.store, owner, context.request, services.config.memory.ttl)
         self.requester = ModelRequester(context, self.memory)
         self.returned: list[ToolCall] = []  # the last response's calls to the client's tools
@@ -71,7 +70,7 @@ class AgentLoop:
         else:
             key = context.services.current_key(context.principal)
             for model in (*context.callers, context.request.model):
-                require_model(key, model)
+                key.require_model(model)
             response = await self.requester.ask(rounds, listener, is_last=batch.is_last)
             self._warn_of_stray_call(response)
             self._drop_surplus_calls(response, batch)
@@ -113,9 +112,3 @@ def _status_after(error: BaseException) -> str:
     """For the calls that an error cuts off. A sub-agent is cancelled with its caller's status as the message."""
     is_superseded = isinstance(error, asyncio.CancelledError) and error.args == ("duplicate",)
     return "duplicate" if is_superseded or isinstance(error, Superseded) else "failed"
-
-
-def require_model(key: Key, model: str) -> None:
-    if not key.may_use_model(model):
-        message = f"This key may not use the model {model!r}. GET /v1/models lists those that it may."
-        raise ApiError(403, message, param="model", code="model_not_allowed")

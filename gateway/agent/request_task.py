@@ -4,9 +4,9 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 
-from gateway.agent.context import Responder
 from gateway.auth.principal import Principal
-from gateway.core.errors import CLIENT_LEFT, ApiError
+from gateway.core.errors import CLIENT_LEFT, ApiError, client_left_error
+from gateway.core.responder import Responder
 from gateway.limits import Meter, OverLimit
 from gateway.limits.errors import store_unavailable
 from gateway.providers.error_words import recorded_code
@@ -81,10 +81,6 @@ class RequestTask(ABC):
 
     async def _close(self, *, delivered: bool) -> None:  # noqa: B027
         """Runs once the response has been sent, or sending has failed."""
-
-
-def client_left_error() -> ApiError:
-    return ApiError(CLIENT_LEFT, "The client left.", code="client_left")
 
 
 def after_write(cause: ApiError, *, can_resume: bool) -> ApiError:

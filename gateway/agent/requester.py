@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import msgspec
 
+from gateway.agent.agents import Agent
 from gateway.agent.billing import RoundBill
-from gateway.agent.context import Agent, RunContext
+from gateway.agent.context import RunContext
 from gateway.agent.listener import ResponseListener
-from gateway.agent.memory import Memory
 from gateway.core.content import Message
 from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse, Round
@@ -17,6 +17,7 @@ from gateway.core.prompt import History, Prompt, ToolDefinition
 from gateway.core.request import ClientRequest
 from gateway.limits import Estimate, OverLimit, estimate_tokens
 from gateway.limits.estimates import BYTES_PER_TOKEN, MEDIA_TOKENS
+from gateway.memory.memory import Memory
 from gateway.providers.usage import output_characters
 
 _NO_CALLS = ToolChoice("none")

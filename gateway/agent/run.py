@@ -5,11 +5,10 @@ from functools import partial
 
 from msgspec import Struct
 
-from gateway.agent.context import Agent, CallCounter, Responder, RunContext, session_owner
-from gateway.agent.conversation import TOKEN_LENGTH
+from gateway.agent.agents import Agent
+from gateway.agent.context import CallCounter, RunContext
 from gateway.agent.loop import AgentLoop
 from gateway.agent.progress import show_held
-from gateway.agent.reads import ReadNotes
 from gateway.agent.request_task import RequestTask, after_write, as_api_error
 from gateway.agent.subagent import run_subagent
 from gateway.agent.subagent_writes import tell_of_writes
@@ -19,16 +18,19 @@ from gateway.auth.principal import Principal
 from gateway.core.encoder import ResponseEncoder, StreamEncoder
 from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.request import ClientRequest
+from gateway.core.responder import Responder
 from gateway.core.threads import to_thread_if_large
 from gateway.execution.approvals.detached import refresh_queued
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.limits.errors import STORE_UNAVAILABLE
+from gateway.memory.conversation import TOKEN_LENGTH
+from gateway.memory.reads import ReadNotes
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Superseded
 from gateway.runs.ownership import Ownership
-from gateway.runs.retries import PossibleDuplicate
+from gateway.runs.retries.table import PossibleDuplicate
 from gateway.runs.state import tools_read
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
@@ -65,7 +67,7 @@ class Run(RequestTask):
         self._services = services
         self._encoder = encoder
         fingerprint = partial(to_thread_if_large, len(request.body), request.fingerprint)
-        owner = session_owner(principal, request)
+        owner = principal.for_session(request.session)
         self._can_resume = bool(run_request.idempotency_key or owner.is_named)
         identity = RequestIdentity(owner, fingerprint, run_request.idempotency_key, run_request.sdk_retry)
         self._ownership = Ownership(

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from gateway.agent.context import Agent, Responder, RunContext
+from gateway.agent.agents import Agent
+from gateway.agent.context import RunContext
 from gateway.agent.loop import AgentLoop, AwaitingApproval
 from gateway.agent.tool_choice import ToolChoicePlan
 from gateway.agent.visible_tools import VisibleTools
@@ -17,6 +18,7 @@ from gateway.core.events import CallProgress, Envelope
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import BAD_JSON
 from gateway.core.request import ClientRequest
+from gateway.core.responder import Responder
 from gateway.execution.call import ServerCall
 from gateway.wire.chat.options import ChatOptions
 

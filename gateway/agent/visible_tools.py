@@ -7,20 +7,20 @@ from functools import partial
 
 import msgspec
 
-from gateway.agent.offer import offer_for
-from gateway.agent.toolset import Toolset
 from gateway.core.content import UnparsedMessages
 from gateway.core.messages import Round, ToolResult
 from gateway.core.prompt import History, ToolDefinition
 from gateway.core.reading import BAD_JSON
 from gateway.core.request import ClientRequest
-from gateway.execution.builtin import BuiltinTool
 from gateway.execution.call import CallContext
-from gateway.execution.kept_results import READ_RESULT, read_result
 from gateway.store.base import Store
+from gateway.tools.builtin import BuiltinTool
+from gateway.tools.kept_results import READ_RESULT, read_result
 from gateway.tools.search import FIRST_OFFER, SEARCH_RESULTS, SEARCH_TOOL
 from gateway.tools.search.index import clipped
+from gateway.tools.search.offer import offer_for
 from gateway.tools.tool import Tool
+from gateway.tools.toolset import Toolset
 
 PROVIDER_TOOL_LIMIT = 128
 # For when a built-in tool's name is taken:

@@ -6,10 +6,9 @@ from typing import Any
 from starlette.requests import Request
 from starlette.types import Receive
 
-from gateway.agent.request_task import client_left_error
 from gateway.api.access import Headers
 from gateway.api.open_runs import BodyReservation
-from gateway.core.errors import ApiError
+from gateway.core.errors import ApiError, client_left_error
 from gateway.core.reading import read_json
 
 MAX_SMALL_BODY = 32 << 10

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from gateway.agent.request_task import RequestTask
 from gateway.core.errors import ApiError
-from gateway.runs.turned_away import TurnedAway
+from gateway.runs.retries.turned_away import TurnedAway
 from gateway.telemetry.report import Report
 
 _RETRY_SOON = {"retry-after": "1"}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 import msgspec
 from starlette.types import Receive, Send
 
-from gateway.agent.context import Responder
 from gateway.core.encoder import ResponseBody, StreamEncoder
 from gateway.core.errors import ApiError
+from gateway.core.responder import Responder
 from gateway.wire.errors import ErrorShape
 
 KEEP_ALIVE = 15.0

@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from gateway.agent.context import Agent
-from gateway.agent.loop import require_model
+from gateway.agent.agents import Agent
 from gateway.agent.run import RunRequest
 from gateway.api.access import Headers
 from gateway.api.snapshot import Snapshot
@@ -29,7 +28,7 @@ class RequestHead(Protocol):
 
 
 def route_for(snapshot: Snapshot, key: Key, model: str) -> Route:
-    require_model(key, model)
+    key.require_model(model)
     if model in snapshot.agents.configs:
         raise ApiError(400, f"{model!r} is an agent, which can only be asked for an answer.", param="model")
     return snapshot.router.route(model)
@@ -39,7 +38,7 @@ def agent_for(
     snapshot: Snapshot, key: Key, model: str, wanted: list[str] | None = None, hidden: Collection[str] = ()
 ) -> Agent:
     """`wanted` narrows its tools, and `hidden` are the names that the client's own have taken."""
-    require_model(key, model)
+    key.require_model(model)
     if model in snapshot.agents.configs:
         return snapshot.agents.of(model, key, wanted, hidden)
     route = snapshot.router.route(model)

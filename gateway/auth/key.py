@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gateway.auth.grants import Grant
 from gateway.config.gateway import GatewayConfig
 from gateway.config.keys import GrantsConfig, KeyConfig, LoopConfig, Relay
+from gateway.core.errors import ApiError
 
 LOCAL_KEY = "local"
 TEAM_KEY_PREFIX = "team:"  # no configured name has a colon
@@ -52,6 +53,11 @@ class Key:
 
     def may_use_model(self, model: str) -> bool:
         return self.models_granted is None or self.models_granted.allows(model)
+
+    def require_model(self, model: str) -> None:
+        if not self.may_use_model(model):
+            message = f"This key may not use the model {model!r}. GET /v1/models lists those that it may."
+            raise ApiError(403, message, param="model", code="model_not_allowed")
 
     def offers_tools(self, request_has_tools: bool) -> bool:
         """Whether a request that names no server tools is offered those that are granted."""

@@ -31,6 +31,10 @@ class Principal:
         """This principal with the end user that a request asserts, which cannot displace a verified one."""
         return self if self.person or not user else replace(self, user=user)
 
+    def for_session(self, session: str | None) -> "Principal":
+        """For memory and retries alone, a client's session id stands in for an end user that it does not name."""
+        return self.for_user(f"session:{session}") if session and not self.is_named else self
+
     @property
     def user_verified(self) -> bool:
         return self.person is not None

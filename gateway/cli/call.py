@@ -12,13 +12,14 @@ from gateway.auth.key import LOCAL_KEY, Key
 from gateway.auth.keys import Keys
 from gateway.auth.principal import Principal
 from gateway.cli.common import DEFAULT_CONFIG, ConfigOption, fail, printable, reading
+from gateway.cli.local_executor import local_executor
 from gateway.config.keys import KeyConfig
 from gateway.config.load import load
 from gateway.config.problem import choices
 from gateway.config.service import CallLimits
 from gateway.config.settings import ConfigError, Settings
 from gateway.core.messages import Json, ToolResult
-from gateway.execution.standalone import lone_call, standalone_executor
+from gateway.execution.standalone import lone_call
 from gateway.store.base import StoreError
 from gateway.telemetry import log
 from gateway.tools.schema import near_miss
@@ -93,7 +94,7 @@ def _key(settings: Settings, name: str | None, tool: str) -> Key:
 
 
 async def _run(settings: Settings, name: str, arguments: str, caller: Principal, dry_run: bool) -> ToolResult | None:
-    async with standalone_executor(settings, caller) as (executor, catalog):
+    async with local_executor(settings, caller) as (executor, catalog):
         await catalog.start(_MCP_PATIENCE)
         tool = catalog.tools[name]
         call = lone_call(executor.context, tool, arguments)

@@ -31,3 +31,7 @@ class ApiError(Exception):
         if float(self.headers.get("retry-after", 0)) > _LONGEST_RETRY_WAIT:
             self.headers["x-should-retry"] = "false"
         self.extra = extra or {}  # what else an upstream's error held
+
+
+def client_left_error() -> ApiError:
+    return ApiError(CLIENT_LEFT, "The client left.", code="client_left")

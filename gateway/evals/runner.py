@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import msgspec
 
-from gateway.agent.context import Responder
 from gateway.agent.run import Run
 from gateway.api.chat.request import ChatRequest
 from gateway.api.gateway import Gateway
@@ -19,6 +18,7 @@ from gateway.core.errors import ApiError
 from gateway.core.events import CallProgress, Envelope
 from gateway.core.messages import ModelResponse, ToolCall
 from gateway.core.reading import BAD_JSON
+from gateway.core.responder import Responder
 from gateway.evals.file import Case, EvalFile
 from gateway.evals.grading import differences
 from gateway.evals.mock_tools import current_case

@@ -9,9 +9,9 @@ import msgspec
 from msgspec import Struct, field
 
 from gateway.config.service import ServiceConfig
+from gateway.core.backoff import Backoff
 from gateway.core.messages import ToolResult
 from gateway.execution.services import Services
-from gateway.runs.heartbeat import Backoff
 from gateway.store.base import StoreError
 from gateway.store.formats import FORMAT, read_stored
 

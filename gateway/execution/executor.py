@@ -12,7 +12,6 @@ from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
 from gateway.execution.approvals.gate import ApprovalGate
 from gateway.execution.attempts import later_result, send_with_retries
-from gateway.execution.builtin import BuiltinTool
 from gateway.execution.cache import Cache
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.deduplicator import CallDeduplicator
@@ -21,6 +20,7 @@ from gateway.execution.services import Services
 from gateway.execution.write_once import WriteOnce
 from gateway.limits.errors import STORE_UNAVAILABLE
 from gateway.store.base import StoreError
+from gateway.tools.builtin import BuiltinTool
 from gateway.tools.tool import Prepared, Refused, Tool
 
 

@@ -12,12 +12,12 @@ from gateway.execution.approvals.gate import ApprovalGate
 from gateway.execution.attempts import later_result
 from gateway.execution.cache import Cache
 from gateway.execution.call import CallContext, ServerCall
-from gateway.execution.kept_results import keep
 from gateway.execution.services import Services
 from gateway.execution.write_once import WriteOnce
 from gateway.limits import OverLimit
 from gateway.store.base import StoreError
 from gateway.telemetry.failure import Failure
+from gateway.tools.kept_results import keep
 from gateway.tools.tool import Attempt, Prepared, Refused, Tool
 from gateway.transport.pool import NotSent
 from gateway.transport.write_guard import guarded

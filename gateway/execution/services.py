@@ -14,12 +14,13 @@ from gateway.execution.approvals import Approvals
 from gateway.execution.approvals.changes import ChangeFeed
 from gateway.limits import Limits
 from gateway.runs.heartbeat import Heartbeat
-from gateway.runs.webhooks import Webhook, add_alert
 from gateway.store.base import Store
 from gateway.tools.catalog import Catalog
 from gateway.tools.http.request_template import RequestTemplate
 from gateway.tools.tool import Refused, Tool
 from gateway.transport.pool import Pool
+from gateway.webhooks.alerts import add_alert
+from gateway.webhooks.delivery import Webhook
 
 
 class Services:

@@ -2,31 +2,16 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from gateway.audit.trail import AuditTrail
-from gateway.auth.key import LOCAL_KEY
 from gateway.auth.principal import Principal
-from gateway.config.limits import LimitsConfig
-from gateway.config.settings import Settings
 from gateway.core.events import Envelope
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
-from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.ownership import Ownership
-from gateway.store.open import open_store
-from gateway.store.sqlite import SqliteStore
-from gateway.telemetry.report import Report, new_request_id
-from gateway.tools.catalog import Catalog
 from gateway.tools.tool import Tool
-from gateway.transport.pool import Pool
 
 
 class UnstoredRun(Ownership):
@@ -66,25 +51,6 @@ async def execute_alone(executor: ToolExecutor, call: ServerCall, tool: Tool) ->
             sending.cancel()
         await asyncio.gather(sending, return_exceptions=True)
         raise
-
-
-@asynccontextmanager
-async def standalone_executor(settings: Settings, principal: Principal) -> AsyncIterator[tuple[ToolExecutor, Catalog]]:
-    """An executor outside any gateway. It is charged to no key's limits, and uses the config's store only for audit."""
-    unlimited = {"keys": {}, "issuers": {}, "limits": LimitsConfig()}
-    settings = replace(settings, config=settings.config.model_copy(update=unlimited))
-    async with AsyncExitStack() as stack:
-        store, pool = SqliteStore(Path(stack.enter_context(TemporaryDirectory())) / "state.db", "call"), Pool()
-        heartbeat, catalog = Heartbeat(store), Catalog(settings, pool)
-        for part in (pool, store, heartbeat, catalog):
-            stack.push_async_callback(part.close)
-        services: Services = Services(settings, catalog, store, pool, heartbeat, lambda: services)
-        if any(tool.writes for tool in catalog.tools.values()):
-            services.audit = AuditTrail(open_store(settings.config.store), settings, source="cli")
-            stack.push_async_callback(services.audit.store.close)
-        meter = services.limits.meter(Principal(services.keys.by_name[LOCAL_KEY]))
-        context = CallContext(principal, UnstoredRun(services, principal), meter, Report(new_request_id()))
-        yield ToolExecutor(services, context), catalog
 
 
 async def _no_body() -> str:

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from gateway.auth.principal import Principal
 from gateway.config.service import DedupeConfig
+from gateway.core.backoff import Backoff
 from gateway.core.digest import digest
 from gateway.core.messages import Json, ToolResult
 from gateway.execution.services import Services
-from gateway.runs.heartbeat import Backoff
 from gateway.store.formats import FORMAT, read_stored
 from gateway.tools.tool import Refused, Tool
 

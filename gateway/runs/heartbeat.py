@@ -179,14 +179,3 @@ class Heartbeat:
         if self._unrecorded.get(step) is asyncio.current_task():
             del self._unrecorded[step]
         return True
-
-
-class Backoff:
-    """Pauses between looks at the store, longer as the wait goes on."""
-
-    def __init__(self) -> None:
-        self._seconds = 0.02
-
-    async def pause(self) -> None:
-        await asyncio.sleep(self._seconds)
-        self._seconds = min(1.2 * self._seconds, BEAT_EVERY)

@@ -12,14 +12,15 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+from gateway.core.backoff import Backoff
 from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.events import Envelope
 from gateway.runs import format1
-from gateway.runs.detector import RetryDetector
-from gateway.runs.heartbeat import Backoff, Heartbeat
+from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity, journal_name
 from gateway.runs.journal import Journal, Superseded
-from gateway.runs.retries import MARKED_WINDOW, PossibleDuplicate, invites_retry
+from gateway.runs.retries.detector import RetryDetector
+from gateway.runs.retries.table import MARKED_WINDOW, PossibleDuplicate, invites_retry
 from gateway.runs.state import Head, RunState
 from gateway.store.base import Store, StoreError
 

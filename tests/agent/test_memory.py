@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_openai import ChatOpenAI
 
-from gateway.agent.conversation import Conversation
-from gateway.agent.memory_records import MAX_STORED
 from gateway.api.chat.request import ChatRequest
 from gateway.core.call_ids import client_id
 from gateway.core.messages import is_relayed
+from gateway.memory.conversation import Conversation
+from gateway.memory.records import MAX_STORED
 from gateway.wire.chat.messages import write_message
 from tests.harness.backend import eventually
 from tests.harness.gateway import QUESTION

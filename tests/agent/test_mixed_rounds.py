@@ -6,7 +6,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from gateway.agent.conversation import MAX_ANSWERS
+from gateway.memory.conversation import MAX_ANSWERS
 from tests.harness.gateway import QUESTION
 from tests.harness.model import call, calls
 from tests.harness.shop import PICK, answer, both_ways, order, refund, shop

@@ -5,7 +5,7 @@ import signal
 
 from aiohttp import web
 
-from gateway.runs import retries
+from gateway.runs.retries import table
 from tests.direct.clients import DIRECT_KEYS, NEW, OLD, call, catch_up, cut_off, every_way, post, until
 from tests.harness.approvals import decide, pending, trail
 from tests.harness.backend import PATIENCE, Gate, eventually
@@ -30,7 +30,7 @@ async def test_a_write_outlives_its_client_and_is_not_repeated(serve, api, way, 
     assert (len(api.seen), api.abandoned) == (1, [])
 
     assert (await call(second, way, arguments={"why": "late"}))[0] == "ok"
-    monkeypatch.setattr(retries, "RETRY_GRACE", 0)  # the minute has passed
+    monkeypatch.setattr(table, "RETRY_GRACE", 0)  # the minute has passed
     assert (await call(second, way))[0] == "ok"
 
 

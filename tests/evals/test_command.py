@@ -238,7 +238,7 @@ def test_the_first_case_waits_until_the_tools_are_embedded(evaluate, model, api,
         near = [float("forecast" in text or "umbrella" in text) for text in seen.json["input"]]
         return {"data": [{"index": index, "embedding": [each, 0.1]} for index, each in enumerate(near)]}
 
-    monkeypatch.setattr("gateway.agent.semantic_search.TIMEOUT", 0.01)  # which holds for a gateway, and not here
+    monkeypatch.setattr("gateway.tools.search.semantic.TIMEOUT", 0.01)  # which holds for a gateway, and not here
     model.on("POST /v1/embeddings", embeddings)
     tools = {name: tool(f"GET /{name}") for name in (*(f"stock_{number}" for number in range(50)), "forecast")}
     cases = [{"user": "Do I need an umbrella?", "expect": {"answer_contains": "Hello"}}]

@@ -30,8 +30,8 @@ def embeddings(seen):
 @pytest.fixture
 def start(serve, api, model, monkeypatch):
     """`api` is the embeddings upstream."""
-    monkeypatch.setattr("gateway.agent.semantic_search.TIMEOUT", 60)
-    monkeypatch.setattr("gateway.agent.semantic_search.COOLDOWN", 600)
+    monkeypatch.setattr("gateway.tools.search.semantic.TIMEOUT", 60)
+    monkeypatch.setattr("gateway.tools.search.semantic.COOLDOWN", 600)
     api.on("POST /embeddings", embeddings)
 
     def start(extra=(), **key):
@@ -112,7 +112,7 @@ def for_tools(reply):
 )
 def test_search_goes_on_by_words_and_leaves_a_failing_upstream_alone(start, model, api, reply, monkeypatch):
     if reply is never:
-        monkeypatch.setattr("gateway.agent.semantic_search.TIMEOUT", 0.5)
+        monkeypatch.setattr("gateway.tools.search.semantic.TIMEOUT", 0.5)
     gateway = start()
     api.on("POST /embeddings", reply)
     gateway.ask(SECRET, messages=[{"role": "user", "content": "A refund"}])

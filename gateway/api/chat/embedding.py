@@ -1,7 +1,5 @@
 """The embeddings endpoint: one round, passed through."""
 
-from gateway.agent.context import Responder
-from gateway.agent.embedder import embed
 from gateway.agent.request_task import RequestTask
 from gateway.api.chat.request import SHAPES
 from gateway.api.model_endpoint import ModelEndpoint
@@ -10,8 +8,10 @@ from gateway.api.responder import PlainResponder
 from gateway.api.run_request import route_for
 from gateway.auth.principal import Principal
 from gateway.core.encoder import ResponseBody
+from gateway.core.responder import Responder
 from gateway.core.threads import to_thread_if_large
 from gateway.limits import Estimate, Meter, Tokens, estimate_tokens
+from gateway.providers.embedding import embed
 from gateway.providers.router import Route
 from gateway.telemetry.report import Report
 

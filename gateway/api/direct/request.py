@@ -6,7 +6,6 @@ from functools import cached_property
 
 import msgspec
 
-from gateway.agent.toolset import Toolset
 from gateway.api.snapshot import Snapshot
 from gateway.auth.key import Key
 from gateway.auth.principal import Principal
@@ -14,6 +13,7 @@ from gateway.config.problem import nearest
 from gateway.core.digest import digest
 from gateway.core.errors import ApiError
 from gateway.tools.tool import Prepared, Refused, Tool
+from gateway.tools.toolset import Toolset
 
 
 @dataclass

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import msgspec
 
-from gateway.agent.context import Responder
 from gateway.agent.request_task import RequestTask, after_write
 from gateway.api.direct.request import DirectRequest
 from gateway.core.encoder import ResponseBody
 from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.events import Envelope
 from gateway.core.messages import SERVER_CALL_PREFIX, SUCCEEDED, ToolResult
+from gateway.core.responder import Responder
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
@@ -19,7 +19,7 @@ from gateway.execution.standalone import execute_alone, lone_call
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Superseded
 from gateway.runs.ownership import Ownership
-from gateway.runs.retries import PossibleDuplicate
+from gateway.runs.retries.table import PossibleDuplicate
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
 from gateway.wire.fields import present

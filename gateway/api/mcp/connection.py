@@ -5,12 +5,12 @@ import asyncio
 from mcp_types import JSONRPCRequest
 from starlette.types import Message, Receive, Send
 
-from gateway.agent.context import Responder
 from gateway.agent.request_task import RequestTask
 from gateway.api.direct.run import DirectEncoder
 from gateway.api.mcp.session import SESSION_HEADER, InboundSession
 from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
+from gateway.core.responder import Responder
 
 
 class McpConnection(DirectEncoder, Responder):

@@ -15,7 +15,6 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Scope
 
 from gateway.agent.request_task import RequestTask, note_ending
-from gateway.agent.toolset import Toolset
 from gateway.api.access import Headers
 from gateway.api.direct.request import DirectRequest, find_tool
 from gateway.api.direct.run import DirectRun
@@ -32,6 +31,7 @@ from gateway.execution.services import Services
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
 from gateway.tools.mcp.service import KEY_IN_META
+from gateway.tools.toolset import Toolset
 
 _VERSION = version("toolway")
 _CANCELLATION_POLL = 0.25  # seconds

@@ -5,10 +5,10 @@ from bisect import bisect_right
 import mcp_types as types
 from mcp import MCPError
 
-from gateway.agent.toolset import Toolset
 from gateway.api.mcp.confirmation import QUESTION, STALE_ANSWER, Question
 from gateway.core.errors import ApiError
 from gateway.core.messages import SUCCEEDED, ToolResult
+from gateway.tools.toolset import Toolset
 
 PAGE_SIZE = 100
 _CURSOR = "after:"  # and a tool's name, so that any replica can go on, even after a reload

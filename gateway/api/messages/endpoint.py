@@ -4,7 +4,6 @@ import msgspec
 from starlette.datastructures import Headers
 
 from gateway.agent.counting import count_tokens
-from gateway.agent.loop import require_model
 from gateway.api.messages.encoder import MessagesEncoder
 from gateway.api.messages.request import MessagesRequest
 from gateway.api.messages.stream_encoder import MessagesStreamEncoder
@@ -26,7 +25,7 @@ class MessagesEndpoint(RunEndpoint[MessagesRequest]):
 
     def encoder(self, request: MessagesRequest, key: Key, *, has_tools: bool) -> MessagesEncoder:
         for model in request.other_models:
-            require_model(key, model)
+            key.require_model(model)
         encoder = (MessagesStreamEncoder if request.stream else MessagesEncoder)(request, has_tools)
         encoder.headers["request-id"] = self._context.id
         return encoder

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from gateway.agent.conversation import MAX_ANSWERS
 from gateway.api.responses.records import ANSWERED, ResponseRecords, StoredResponse, Turn, not_found
 from gateway.api.responses.request import ResponsesRequest
 from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.core.threads import to_thread_if_large
+from gateway.memory.conversation import MAX_ANSWERS
 from gateway.store.base import StoreError
 from gateway.wire.responses.ids import ItemId, item_id, read_item_id, token_of
 from gateway.wire.responses.input import answer_text

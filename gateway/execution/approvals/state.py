@@ -22,7 +22,7 @@ from msgspec import Struct
 from gateway.audit.entries import Decided
 from gateway.core.messages import Json, Status
 from gateway.execution.approvals.parties import Parties
-from gateway.runs.webhooks import Event
+from gateway.webhooks.delivery import Event
 
 WITHDRAWN_AFTER = 60  # seconds in which a retry can still take the place of a client that left
 CHECK_EVERY = 5  # seconds between checks that a sender or a waiting run is alive

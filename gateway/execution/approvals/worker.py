@@ -17,12 +17,13 @@ from gateway.execution.call import CallContext
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.execution.standalone import UnstoredRun, execute_alone, lone_call
-from gateway.runs.queue_worker import QueueWorker
-from gateway.runs.webhooks import ALERT_PREFIX, OUTBOX, TIMEOUT, post_alert
 from gateway.store.base import Store, StoreError
+from gateway.store.queue_worker import QueueWorker
 from gateway.telemetry import log
 from gateway.telemetry.report import Report
 from gateway.tools.tool import Refused
+from gateway.webhooks.alerts import ALERT_PREFIX, post_alert
+from gateway.webhooks.delivery import OUTBOX, TIMEOUT
 
 _POLL, _BUSY_POLL = 0.25, 0.02
 _RARE_POLL = 60  # when no tool needs approval, since an earlier config may have left some queued

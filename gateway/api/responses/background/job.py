@@ -15,10 +15,10 @@ from gateway.api.responses.background.output import JobOutput, split_events
 from gateway.api.responses.records import Owner
 from gateway.auth.person import Person
 from gateway.auth.principal import Principal
+from gateway.core.backoff import Backoff
 from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.execution.services import Services
-from gateway.runs.heartbeat import Backoff
 from gateway.runs.journal import delete_long_results
 from gateway.store.formats import FORMAT, read_stored
 

@@ -11,9 +11,9 @@ from gateway.api.responses.background.job import FIRST_EVENTS, Job
 from gateway.api.responses.background.output import split_events
 from gateway.api.responses.records import ResponseRecords, not_found
 from gateway.api.responses.resource import write_stop
+from gateway.core.backoff import Backoff
 from gateway.core.errors import ApiError
 from gateway.core.messages import Json
-from gateway.runs.heartbeat import Backoff
 from gateway.store.base import StoreError
 from gateway.wire.responses.ids import response_id, token_of
 

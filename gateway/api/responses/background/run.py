@@ -5,16 +5,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from gateway.agent.context import Responder
 from gateway.agent.loop import AwaitingApproval
-from gateway.agent.request_task import as_api_error, client_left_error
+from gateway.agent.request_task import as_api_error
 from gateway.agent.run import Run, RunRequest
 from gateway.api.responses.background.encoder import JobEncoder
 from gateway.api.responses.background.job import LEASE, Job, JobLost
 from gateway.api.responses.background.stop import stop_job
 from gateway.api.responses.records import ResponseRecords
 from gateway.api.responses.request import ResponsesRequest
-from gateway.core.errors import ApiError
+from gateway.core.errors import ApiError, client_left_error
+from gateway.core.responder import Responder
 from gateway.limits.errors import STORE_UNAVAILABLE
 from gateway.runs.journal import Superseded
 from gateway.store.base import StoreError

@@ -12,7 +12,6 @@ from functools import partial
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
-from gateway.agent.context import Responder, session_owner
 from gateway.agent.request_task import as_api_error
 from gateway.agent.run import RunRequest
 from gateway.api.access import RequestContext
@@ -27,6 +26,7 @@ from gateway.config.credentials import in_forwarded
 from gateway.core.errors import ApiError
 from gateway.core.events import Envelope
 from gateway.core.messages import Json
+from gateway.core.responder import Responder
 from gateway.core.threads import to_thread_if_large
 from gateway.execution.services import Services
 from gateway.runs.identity import RequestIdentity, journal_name
@@ -46,7 +46,7 @@ class Submitter(Responder):
         self._request = request
         self._run_request = run_request
         self._records = ResponseRecords(services, request.turn.owner)
-        self._owner, key = session_owner(run_request.principal, request), run_request.idempotency_key
+        self._owner, key = run_request.principal.for_session(request.session), run_request.idempotency_key
         self._must_run_once = bool(key or run_request.agent.toolset.needs_journal)
         fingerprint = partial(to_thread_if_large, len(request.body), request.fingerprint)
         identity = RequestIdentity(self._owner, fingerprint, key, run_request.sdk_retry)

@@ -3,8 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from gateway.agent.context import Responder
-from gateway.agent.request_task import client_left_error, note_ending
+from gateway.agent.request_task import note_ending
 from gateway.api.gateway import Gateway
 from gateway.api.responses.background.encoder import JobEncoder
 from gateway.api.responses.background.job import LEASE, QUEUE, Job, JobLost
@@ -14,11 +13,12 @@ from gateway.api.responses.records import ResponseRecords
 from gateway.api.responses.request import ResponsesRequest
 from gateway.api.responses.run import prepare_run
 from gateway.auth.principal import Principal
-from gateway.core.errors import ApiError
+from gateway.core.errors import ApiError, client_left_error
+from gateway.core.responder import Responder
 from gateway.core.tasks import cancel_and_wait
 from gateway.core.threads import to_thread_if_large
-from gateway.runs.queue_worker import QueueWorker
 from gateway.store.base import StoreError
+from gateway.store.queue_worker import QueueWorker
 from gateway.telemetry.report import Report
 from gateway.wire.responses.ids import response_id
 

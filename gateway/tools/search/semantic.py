@@ -4,22 +4,26 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from gateway.agent.embedder import vectors_of
+import msgspec
+from msgspec import Raw, Struct
+
 from gateway.auth.key import Key
 from gateway.auth.principal import Principal
+from gateway.config.gateway import GatewayConfig
 from gateway.config.keys import KeyConfig
 from gateway.core.digest import digest
 from gateway.core.errors import ApiError
-from gateway.execution.call import CallContext
-from gateway.execution.services import Services
+from gateway.limits import Limits, Meter, Tokens, estimate_tokens
+from gateway.providers.embedding import embed
 from gateway.providers.router import Route
-from gateway.store.base import StoreError
+from gateway.store.base import Store, StoreError
 from gateway.telemetry import log
 from gateway.telemetry.report import Report
 from gateway.tools.search.index import ToolIndex
-from gateway.tools.search.vectors import VectorIndex
+from gateway.tools.search.vectors import VectorIndex, quantized
 
 TIMEOUT = 2.0  # seconds that a search waits for embeddings
 COOLDOWN = 30.0  # seconds without embeddings after a failure, so that not every request waits for the next one
@@ -34,22 +38,43 @@ _Space = tuple[str, int]  # a target and the size of its vectors, since no other
 _Indexing = tuple[asyncio.Task[VectorIndex | None], float]  # and until when requests wait for it
 
 
+class Payer(Protocol):
+    """The request that is charged for the embedding of its text."""
+
+    principal: Principal
+    meter: Meter
+    report: Report
+
+
+class _Embedding(Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Reply(Struct):
+    data: list[_Embedding]
+
+
 class SemanticSearch:
-    def __init__(self, route: Route, services: Services, own_report: OwnReport) -> None:
+    def __init__(
+        self, route: Route, config: GatewayConfig, store: Store, limits: Limits, own_report: OwnReport
+    ) -> None:
         self.timeout = TIMEOUT
         self._route = route
-        self._services = services
+        self._config = config
+        self._store = store
+        self._limits = limits
         self._own_report = own_report
-        self._own_caller = Principal(Key.resolve(OWN_KEY, KeyConfig(), services.config))
+        self._own_caller = Principal(Key.resolve(OWN_KEY, KeyConfig(), config))
         self._vectors: dict[str, bytes] = {}
         self._embedding = asyncio.Lock()  # so that toolsets which share tools do not each pay for them
         self._indexes: WeakKeyDictionary[ToolIndex, dict[_Space, _Indexing]] = WeakKeyDictionary()
         self._resumes_at = 0.0
 
-    async def closeness(self, tools: ToolIndex, text: str, context: CallContext) -> list[int]:
+    async def closeness(self, tools: ToolIndex, text: str, payer: Payer) -> list[int]:
         """How close each tool is to the text. Empty if that cannot be had in time."""
         deadline = time.monotonic() + self.timeout
-        if not (text.strip() and (query := await self._query(text, context))):
+        if not (text.strip() and (query := await self._query(text, payer))):
             return []
         target, vector = query
         space, indexes = (target, len(vector)), self._indexes.setdefault(tools, {})
@@ -61,20 +86,20 @@ class SemanticSearch:
             await asyncio.wait([indexing], timeout=patience)
         return index.scores(vector) if indexing.done() and (index := indexing.result()) else []
 
-    async def _query(self, text: str, context: CallContext) -> tuple[str, bytes] | None:
+    async def _query(self, text: str, payer: Payer) -> tuple[str, bytes] | None:
         """The target and the text's vector. They are kept, so each turn of a conversation gets the same offer."""
-        store, ttl = self._services.store, self._services.config.memory.ttl
-        key = f"query:{digest(context.principal.id, self._route.targets, text)}"
+        store, ttl = self._store, self._config.memory.ttl
+        key = f"query:{digest(payer.principal.id, self._route.targets, text)}"
         with suppress(StoreError):
             if ttl and (record := await store.get(key)):
                 name, _, kept = record.value.partition(b"\0")
                 return name.decode(), kept
         if self._is_cooling():
             return None
-        await self._services.limits.prices.loaded()
+        await self._limits.prices.loaded()
         try:
             async with asyncio.timeout(self.timeout):
-                target, [vector] = await vectors_of(self._route, [text], context.meter, context.report)
+                target, [vector] = await _vectors_of(self._route, [text], payer.meter, payer.report)
         except (ApiError, TimeoutError, ValueError) as error:
             self._failed(error, cool=not (isinstance(error, ApiError) and error.status in _BAD_TEXT))
             return None
@@ -94,7 +119,7 @@ class SemanticSearch:
 
     async def _load_or_embed(self, space: _Space, passages: dict[str, str]) -> None:
         """Get the tools' vectors, by their names in the store, through which all workers and configs share them."""
-        store, missing = self._services.store, [name for name in passages if name not in self._vectors]
+        store, missing = self._store, [name for name in passages if name not in self._vectors]
         with suppress(StoreError):
             records = await asyncio.gather(*map(store.get, missing))
             self._vectors |= {name: record.value for name, record in zip(missing, records, strict=True) if record}
@@ -110,13 +135,13 @@ class SemanticSearch:
                 store.put(name, vector, _KEPT)
 
     async def _embed_tools(self, passages: list[str]) -> tuple[str, list[bytes]]:
-        meter = self._services.limits.meter(self._own_caller)
+        meter = self._limits.meter(self._own_caller)
         with self._own_report() as report:
             report.operation, report.key = "embeddings", OWN_KEY
-            report.model = self._services.config.tool_search.embeddings or ""
+            report.model = self._config.tool_search.embeddings or ""
             try:
                 await meter.admit(None, self._route.targets)  # the gateway's own limits apply
-                return await vectors_of(self._route, passages, meter, report)
+                return await _vectors_of(self._route, passages, meter, report)
             except BaseException:
                 report.outcome, report.status = "error", 502
                 raise
@@ -132,3 +157,13 @@ class SemanticSearch:
         # An upstream's refusal may quote the user's text.
         cause = f"the upstream gave {error.status}" if isinstance(error, ApiError) else str(error) or "it took too long"
         log.event("embeddings_failed", level="warning", target=self._route.targets[0], cause=cause)
+
+
+async def _vectors_of(route: Route, texts: list[str], meter: Meter, report: Report) -> tuple[str, list[bytes]]:
+    """The target that answered, and a vector for each text. Raises ApiError, or ValueError for a useless reply."""
+    encoded = msgspec.json.encode(texts)
+    target, body = await embed(route, {"input": Raw(encoded)}, Tokens(estimate_tokens(encoded)), meter, report, 0)
+    data = sorted(msgspec.json.decode(body, type=_Reply).data, key=lambda each: each.index)
+    if len(data) != len(texts):
+        raise ValueError(f"{target} gave {len(data)} embeddings for {len(texts)} texts")
+    return target, [quantized(each.embedding) for each in data]

@@ -17,7 +17,7 @@ from gateway.core.digest import digest
 from gateway.runs import format1
 from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.journal import read_head
-from gateway.runs.retries import MARKED_WINDOW, RETRY_GRACE, EarlierTries, Listed, Try, TryKind
+from gateway.runs.retries.table import MARKED_WINDOW, RETRY_GRACE, EarlierTries, Listed, Try, TryKind
 from gateway.store.base import Entry, Store
 from gateway.store.formats import read_stored
 

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from gateway.agent.semantic_search import SemanticSearch
 from gateway.auth.grants import Grant, any_of, is_pattern
 from gateway.auth.key import Key
 from gateway.core.errors import ApiError
-from gateway.execution.call import CallContext
 from gateway.tools.catalog import Catalog
 from gateway.tools.search.index import ToolIndex
+from gateway.tools.search.semantic import Payer, SemanticSearch
 from gateway.tools.tool import Tool
 
 _MAX_PATTERNS = 1000  # characters in a request: compiling them holds up the whole worker
@@ -50,10 +49,10 @@ class Toolset:
             self._index = await asyncio.shield(self._indexing)
         return self._index
 
-    async def rank(self, context: CallContext | None, text: str, limit: int) -> list[str]:
-        """The names of the best matches for a text. `context` pays for its embedding; without one, words decide."""
+    async def rank(self, payer: Payer | None, text: str, limit: int) -> list[str]:
+        """The names of the best matches for a text. `payer` is charged for its embedding; without one, words decide."""
         index = await self.index()
-        closeness = await self._semantic.closeness(index, text, context) if self._semantic and context else ()
+        closeness = await self._semantic.closeness(index, text, payer) if self._semantic and payer else ()
         return index.search(text, limit, closeness)
 
 

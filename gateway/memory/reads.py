@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import msgspec
 
-from gateway.agent.conversation import Conversation
 from gateway.auth.principal import Principal
 from gateway.core.content import NATIVE_ROLE, Message
 from gateway.core.digest import digest
 from gateway.core.messages import ToolCall
+from gateway.memory.conversation import Conversation
 from gateway.store.base import Store, StoreError
 
 _SHORTEST_LIFETIME = 24 * 3600

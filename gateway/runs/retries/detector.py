@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from gateway.core.backoff import Backoff
 from gateway.core.errors import ApiError
-from gateway.runs.heartbeat import Backoff, Heartbeat
+from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Journal
-from gateway.runs.retries import (
+from gateway.runs.retries.lists import ANSWERED, BROKEN, OVERTAKING, TryLists
+from gateway.runs.retries.table import (
     MARKED_WINDOW,
     RETRY_GRACE,
     Listed,
@@ -18,8 +20,7 @@ from gateway.runs.retries import (
     decide,
     invites_retry,
 )
-from gateway.runs.tries import ANSWERED, BROKEN, OVERTAKING, TryLists
-from gateway.runs.turned_away import was_turned_away
+from gateway.runs.retries.turned_away import was_turned_away
 from gateway.store.base import Store, StoreError
 
 

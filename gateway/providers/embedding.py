@@ -3,24 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from gateway.core.errors import ApiError
-from gateway.limits import Meter, Tokens, estimate_tokens
+from gateway.limits import Meter, Tokens
 from gateway.providers.attempts import failure_of, is_cut_off
 from gateway.providers.router import Route
 from gateway.telemetry.report import Report
-from gateway.tools.search.vectors import quantized
-
-
-class _Embedding(Struct):
-    embedding: list[float]
-    index: int = 0
-
-
-class _Reply(Struct):
-    data: list[_Embedding]
 
 
 async def embed(
@@ -49,13 +38,3 @@ async def embed(
     step.status = "stop"
     meter.spent_in(step, target, Tokens.from_usage(usage) if usage else estimated)
     return target, body
-
-
-async def vectors_of(route: Route, texts: list[str], meter: Meter, report: Report) -> tuple[str, list[bytes]]:
-    """The target that answered, and a vector for each text. Raises ApiError, or ValueError for a useless reply."""
-    encoded = msgspec.json.encode(texts)
-    target, body = await embed(route, {"input": Raw(encoded)}, Tokens(estimate_tokens(encoded)), meter, report, 0)
-    data = sorted(msgspec.json.decode(body, type=_Reply).data, key=lambda each: each.index)
-    if len(data) != len(texts):
-        raise ValueError(f"{target} gave {len(data)} embeddings for {len(texts)} texts")
-    return target, [quantized(each.embedding) for each in data]

@@ -8,7 +8,7 @@ import math
 import time
 
 from gateway.core.digest import digest
-from gateway.runs.retries import RETRY_GRACE
+from gateway.runs.retries.table import RETRY_GRACE
 from gateway.store.base import Store
 
 _NOTE_EVERY = 1.0  # seconds; an overloaded worker must not load the store too

@@ -1,24 +1,40 @@
 """The config's agents, each as one caller gets it: with only the tools and sub-agents that the caller is granted."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
-from gateway.agent.context import Agent
-from gateway.agent.toolset import Toolset, Toolsets
+from msgspec import Struct
+
 from gateway.auth.grants import Grant, any_of
 from gateway.auth.key import Key
+from gateway.auth.principal import Principal
 from gateway.config.gateway import AgentConfig
 from gateway.config.keys import LoopConfig
 from gateway.core.messages import ToolResult
 from gateway.core.prompt import ToolDefinition
-from gateway.execution.builtin import BuiltinTool
-from gateway.providers.router import Router
+from gateway.providers.router import Route, Router
+from gateway.tools.builtin import BuiltinTool
+from gateway.tools.toolset import Toolset, Toolsets
 
 _TASK = {
     "type": "string",
     "description": "What the agent is to do, with every name, id and fact that it needs: it sees nothing else.",
 }
 _PARAMETERS = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
+
+
+class Agent(Struct):
+    """A plain model is an agent with no instructions."""
+
+    route: Route
+    toolset: Toolset
+    loop: LoopConfig
+    instructions: str = ""
+
+    def bound(self, principal: Principal) -> Principal:
+        """The caller under this agent's `loop`, since a run reads its bounds from its key."""
+        return replace(principal, key=replace(principal.key, loop=self.loop))
 
 
 class Subagent(BuiltinTool):

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from gateway.agent.conversation import MAX_ANSWERS, Conversation, PastAnswer
-from gateway.agent.images import with_latest_images
-from gateway.agent.memory_records import Found, MemoryRecords, shortened, written_tools
 from gateway.auth.principal import Principal
 from gateway.core.call_ids import may_have_written
 from gateway.core.messages import ModelResponse, Round, ToolCall, ToolResult
 from gateway.core.prompt import History
 from gateway.core.request import ClientRequest
 from gateway.core.threads import to_thread_if_large
+from gateway.memory.conversation import MAX_ANSWERS, Conversation, PastAnswer
+from gateway.memory.images import with_latest_images
+from gateway.memory.records import Found, MemoryRecords, shortened, written_tools
 from gateway.store.base import Store, StoreError
 from gateway.tools.tool import Tool
 

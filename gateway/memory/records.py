@@ -12,11 +12,11 @@ from itertools import product
 import msgspec
 from msgspec import Struct
 
-from gateway.agent.conversation import Fingerprint, PastAnswer
 from gateway.auth.principal import Principal
 from gateway.core.call_ids import may_have_written
 from gateway.core.digest import digest
 from gateway.core.messages import ModelResponse, Round, ToolResult, with_nested
+from gateway.memory.conversation import Fingerprint, PastAnswer
 from gateway.runs.journal import shortened_result
 from gateway.store.base import Store
 from gateway.store.formats import FORMAT, read_stored

@@ -1,0 +1,1 @@
+"""Events that the gateway posts to a configured URL."""
