@@ -1,8 +1,9 @@
-"""How the hidden rounds of one answer are stored and found again.
+"""Stores the rounds behind an answer, under a part of its `Fingerprint`, and finds them again.
 
-An answer that calls the client is stored under the tag in its calls' ids. Some frameworks rewrite ids, so two more
-records are made for them: a link from the conversation's words to the tag, for a named end user only, and the names of
-the tools that wrote. Those names are the one record that is never evicted, because no id backs them up.
+An answer in text is stored under its words. One that calls the client's tools is stored under its tag, or for lack of
+one, its provider's ids or its words. Some frameworks rewrite call ids, which loses the tag, so such an answer leaves
+two more records: a link from its words to its tag, for a named end user only; and under each of its steps, the names of
+the tools that wrote. Those names are never evicted, since nothing else would then stop a repeated write.
 """
 
 import asyncio
@@ -16,15 +17,17 @@ from gateway.auth.principal import Principal
 from gateway.core.call_ids import may_have_written
 from gateway.core.digest import digest
 from gateway.core.messages import ModelResponse, Round, ToolResult, with_nested
-from gateway.memory.conversation import Fingerprint, PastAnswer
+from gateway.memory.conversation import MAX_ANSWERS, Fingerprint, PastAnswer
 from gateway.runs.journal import shortened_result
-from gateway.store.base import Store
+from gateway.store.base import Store, StoreError
 from gateway.store.formats import FORMAT, read_stored
 
-MIXED_LIFETIME = 24 * 3600
-NOTE_LIFETIME = 30 * 24 * 3600  # for records that hold no words, and say only whether a run wrote
-MAX_STORED = 256 << 10  # for an answer in text; one that calls the client is kept whole
-_MAX_RUNS = 4  # kept under one name; two are enough to know that neither may be restored
+MAX_STORED = 256 << 10  # bytes, for an answer in text; one that calls the client is stored whole
+_MAX_PENDING = 1024  # answers since the user's last message that are checked for writes
+_MAX_RUNS = 4  # stored under one name; two are enough to know that neither may be restored
+_CALLS_TTL = 24 * 3600  # for the rounds of an answer that calls the client
+_WRITTEN_TTL = 30 * 24 * 3600  # for records that say only whether a run wrote
+_FOR_PROVIDER = ("upstream", "model", "text", "calls", "finish", "provider_state")  # the rest was for the client
 
 
 class _Stored(Struct):
@@ -35,37 +38,63 @@ class _Stored(Struct):
 
 class Found(Struct):
     rounds: list[Round] | None = None  # None if the run is not known, and empty if it hid nothing
-    size: int = 0
-    written: list[str] = []  # for an unknown run: the tools with which runs like it wrote
+    size: int = 0  # bytes
+    written: list[str] = []  # for an unknown run: the tools that wrote in the runs that it may be
 
 
 class MemoryRecords:
-    def __init__(self, store: Store, principal: Principal) -> None:
+    def __init__(self, store: Store, principal: Principal, text_ttl: float) -> None:
+        self.saved_at: tuple[str, str] | None = None  # the index and member that hold this run's rounds
         self._store = store
         self._principal = principal
+        self._text_ttl = text_ttl
 
-    async def save_text(self, fingerprint: Fingerprint, rounds: list[Round], run_token: str, ttl: float) -> None:
+    def keeps_text(self, run_token: str) -> bool:
+        """Whether an answer in text is remembered. That takes something that tells its end user from others."""
+        return bool(self._text_ttl and (self._principal.user or run_token))
+
+    async def save_text(self, fingerprint: Fingerprint, rounds: list[Round], run_token: str) -> None:
         value = _encoded(rounds)
         if len(value) > MAX_STORED:
             value = _encoded(shortened(rounds, MAX_STORED // 4))
         if len(value) <= MAX_STORED:
-            await self._enter(self._text_index(fingerprint, run_token), _member(rounds, run_token), value, ttl)
+            self.saved_at = self._text_index(fingerprint, run_token), _member(rounds, run_token)
+            await self._enter(*self.saved_at, value, self._text_ttl)
 
     async def save_calls(self, fingerprint: Fingerprint, rounds: list[Round], run_token: str) -> None:
         tag, saves = fingerprint.tag, []
+        index = self._index(tag or fingerprint.provider_ids or fingerprint.words)
         if len(rounds) > 1 or any(rounds[-1].results) or rounds[-1].response.provider_state:
-            index = self._index(tag or fingerprint.provider_ids or fingerprint.words)
-            saves.append(self._enter(index, _member(rounds, run_token), _encoded(rounds), MIXED_LIFETIME))
-        elif may_have_written(tag):  # the id went out before it was known that nothing would be written
-            saves.append(self._enter(self._index(tag), f":{run_token}", _encoded([]), NOTE_LIFETIME))
+            self.saved_at = index, _member(rounds, run_token)
+            saves.append(self._enter(*self.saved_at, _encoded(rounds), _CALLS_TTL))
+        elif may_have_written(tag):  # the tag was sent before it was known that nothing would be written
+            saves.append(self._enter(index, f":{run_token}", _encoded([]), _WRITTEN_TTL))
         if tag and self._principal.user:
             link = msgspec.json.encode(_Stored([], tag=tag))
-            saves.append(self._enter(self._index(fingerprint.words), f"{tag}:{run_token}", link, MIXED_LIFETIME))
+            saves.append(self._enter(self._index(fingerprint.words), f"{tag}:{run_token}", link, _CALLS_TTL))
         for name, step in product(written_tools(rounds), fingerprint.steps):
-            saves.append(self._store.enter(self._written_index(step), name, b"1", NOTE_LIFETIME))
+            saves.append(self._store.enter(self._written_index(step), name, b"1", _WRITTEN_TTL))
         await asyncio.gather(*saves)
 
-    async def find(self, answer: PastAnswer) -> Found:
+    async def find_all(self, answers: list[PastAnswer], needs_store: bool) -> dict[PastAnswer, Found]:
+        """What is stored of these answers, which are given newest first."""
+        found = {each: Found(each.rounds, len(msgspec.json.encode(each.rounds))) for each in answers if each.rounds}
+        # One answer for each tag, so that a history which repeats a tag does not multiply what is read and sent.
+        distinct = {each.fingerprint.tag or each: each for each in answers}.values()
+        wanted = [each for each in distinct if not each.rounds and (each.has_calls or self.keeps_text(each.run_token))]
+        lookups = {each: self._find(each) for each in wanted[:MAX_ANSWERS]}
+        for each in wanted[MAX_ANSWERS:_MAX_PENDING]:  # these get one read each, for the sake of their writes
+            if each.is_pending and each.has_calls:
+                lookups[each] = self._find(each) if each.fingerprint.tag else self._find_written(each)
+        try:
+            found.update(zip(lookups, await asyncio.gather(*lookups.values()), strict=True))
+        except StoreError:
+            # A new question can do without the past. A follow-up needs the first half of its run.
+            if needs_store and any(each.has_calls and each.is_pending for each in wanted):
+                raise
+        return found
+
+    async def _find(self, answer: PastAnswer) -> Found:
         fingerprint, run_token = answer.fingerprint, answer.run_token
         if not answer.has_calls:
             return await self._read(self._text_index(fingerprint, run_token), run_token)
@@ -74,7 +103,7 @@ class MemoryRecords:
         by_ids, by_words, by_step = await asyncio.gather(
             self._read(fingerprint.provider_ids and self._index(fingerprint.provider_ids), run_token),
             self._read(self._index(fingerprint.words), run_token),
-            self.find_written(answer),
+            self._find_written(answer),
         )
         if by_ids.rounds is not None:
             return by_ids
@@ -84,9 +113,8 @@ class MemoryRecords:
             return by_words
         return Found(written=[*by_step.written, *by_words.written, *written_tools(rounds or ())])
 
-    async def find_written(self, answer: PastAnswer) -> Found:
-        """Find no rounds, only the tools that wrote in the runs that may have given this answer."""
-        step = min(answer.fingerprint.steps)  # each has the same record
+    async def _find_written(self, answer: PastAnswer) -> Found:
+        step = min(answer.fingerprint.steps)  # any will do, since each has the same names
         entries = await self._store.entries(self._written_index(step)) if answer.is_pending else []
         return Found(written=[entry.member for entry in entries])
 
@@ -108,7 +136,7 @@ class MemoryRecords:
         return f"memory:{digest(self._principal.scope, name, run_token)}"
 
     def _text_index(self, fingerprint: Fingerprint, run_token: str) -> str:
-        # Unnamed end users of one key are told apart only by the relayed ids that they echo.
+        # Unnamed end users of one key are told apart only by the run token that they send back.
         return self._index(fingerprint.words, "" if self._principal.user else run_token)
 
     def _written_index(self, step: str) -> str:
@@ -128,30 +156,16 @@ def shortened(rounds: list[Round], length: int) -> list[Round]:
 
 
 def _cut(result: ToolResult, length: int) -> ToolResult:
-    if result.nested:
-        result = msgspec.structs.replace(result, nested=shortened([result.nested], length)[0])
-    return shortened_result(result, length)
+    nested = result.nested and shortened([result.nested], length)[0]
+    return shortened_result(msgspec.structs.replace(result, nested=nested), length)
 
 
 def _member(rounds: list[Round], run_token: str) -> str:
-    """Runs with equal rounds, such as a run and its replay, count as one."""
-    run = digest(
-        [(round.response.text, round.response.calls, [r and r.text for r in round.results]) for round in rounds]
-    )
+    """A run's name in an index. Runs with equal rounds, such as a run and its replay, have the same first part."""
+    run = digest([(r.response.text, r.response.calls, [each and each.text for each in r.results]) for r in rounds])
     return f"{run}:{run_token}"
 
 
 def _encoded(rounds: list[Round]) -> bytes:
-    return msgspec.json.encode(_Stored([Round(_for_provider(round.response), round.results) for round in rounds]))
-
-
-def _for_provider(response: ModelResponse) -> ModelResponse:
-    """The response without what only its client needed."""
-    return ModelResponse(
-        upstream=response.upstream,
-        model=response.model,
-        text=response.text,
-        calls=response.calls,
-        finish=response.finish,
-        provider_state=response.provider_state,
-    )
+    kept = [Round(ModelResponse(**{n: getattr(r.response, n) for n in _FOR_PROVIDER}), r.results) for r in rounds]
+    return msgspec.json.encode(_Stored(kept))
