@@ -101,6 +101,23 @@ def test_a_follow_up_whose_response_was_evicted_writes_nothing(start, api, model
     assert len(api.sent("POST")) == 1
 
 
+@pytest.mark.parametrize("background", [False, True])
+def test_a_deleted_responses_results_leave_memory_and_its_write_is_not_repeated(start, api, model, background):
+    gateway = start(shop(api))
+    for last in ("Refunded.", calls(call("pick_colour"))):
+        model.script(calls(refund()), last, "Hello.")
+        first = respond(gateway, user="ann", tools=[PICK], stream=True, background=background)
+        item = first["output"][-1] | {"id": None}  # so that only memory can find its run
+        history = [user("Where is my order?"), item, output_for(item, "red") if "call_id" in item else user("Thanks.")]
+        respond(gateway, history, user="ann", tools=[PICK])
+        assert "refund" in model.results()[0]
+        gateway.client().responses.delete(first["id"])
+        respond(gateway, history, user="ann", tools=[PICK])
+        assert model.results() in ([], ["red"])
+    model.script(calls(refund()), "Done.")
+    assert respond(gateway, history, user="ann", tools=[PICK])["output"][0]["call_status"] == "denied"
+
+
 def test_a_replay_has_the_same_id(start, api, model):
     gateway = start(shop(api))
     model.script(calls(refund()), "Done.")

@@ -43,6 +43,7 @@ class Turn(Struct):
     input: list[Json]  # as it was sent, with its references
     output: list[Json] = []
     status: str = "queued"
+    in_memory: tuple[str, str] | None = None  # the index and member where conversation memory has its rounds too
     format: int = FORMAT
 
 
@@ -87,6 +88,8 @@ class ResponseRecords:
             version = record.version if record else ""
 
     async def delete(self, token: str) -> None:
+        if (stored := await self.load(token)) and stored.turn.in_memory:
+            await self._store.enter(*stored.turn.in_memory, None, 0)
         await self._store.put(_name(token), None, 0)
 
     async def _load(self, token: str, start: int) -> StoredResponse | None:

@@ -36,6 +36,7 @@ class ResponsesRun(Run):
             encoder.stop(error)
         if self._request.is_stored and (encoder.begun or not error):  # else nobody has its id
             rounds = None if error else self._ownership.state.rounds
+            turn.in_memory = self._loop.memory.records.saved_at
             try:
                 await ResponseRecords(self._services, turn.owner).save(turn, encoder.response(), rounds)
             except StoreError:  # the answer is worth more than its record

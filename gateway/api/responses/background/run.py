@@ -117,6 +117,7 @@ class JobRun(Run):
             self._encoder.show_failures()
             await stop_job(self._job, response, error)
         else:
+            turn.in_memory = self._loop.memory.records.saved_at
             await ResponseRecords(self._services, turn.owner).save(turn, response, self._ownership.state.rounds)
             await self._job.end(response)
         self._ownership.background = 0  # so that its journal expires as others do
