@@ -1,9 +1,10 @@
 """What one worker holds for as long as it lives."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from gateway.agent.request_task import RequestTask
 from gateway.api.compiled_config import CompiledConfig
 from gateway.api.console.history import RunHistory
 from gateway.api.open_runs import OpenRuns
@@ -101,6 +102,10 @@ class Gateway:
         await self.stored_keys.close()
         for part in (self.snapshot.catalog, self.usage, self.history, self.store, self.pool, self.telemetry):
             await part.close()
+
+    def start_run(self, task: RequestTask, on_end: Callable[[], None]) -> None:
+        self.runs.start(task, on_end)
+        self.telemetry.open_runs = len(self.runs)
 
     def record(self, report: Report) -> None:
         self.telemetry.open_runs = len(self.runs)

@@ -56,9 +56,8 @@ class Endpoint(ABC):
 
     def start(self, task: RequestTask) -> None:
         """The request now ends when its task does, whatever becomes of the connection."""
-        gateway, self._has_run = self._context.gateway, True
-        gateway.runs.start(task, self._end)
-        gateway.telemetry.open_runs = len(gateway.runs)
+        self._has_run = True
+        self._context.gateway.start_run(task, self._end)
 
     async def _serve(self) -> None:
         context, snapshot = self._context, self._snapshot

@@ -114,7 +114,7 @@ class JobWorker:
             gateway.record(report)
 
         encoder = JobEncoder(request, bool(run_request.agent.toolset.tools), job, created)
-        gateway.runs.start(JobRun(job, run_request, encoder, Responder(), report), on_end)
+        gateway.start_run(JobRun(job, run_request, encoder, Responder(), report), on_end)
 
 
 def _require_resumable(job: Job) -> None:
