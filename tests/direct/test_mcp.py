@@ -113,6 +113,31 @@ async def test_a_write_that_a_client_of_2025_has_cancelled_is_not_repeated(serve
     assert [seen.json["why"] for seen in api.seen] == ["broken", "late", "late"]
 
 
+async def test_a_retry_that_overtakes_its_cancellation_is_not_sent(serve, api, monkeypatch):
+    monkeypatch.setattr("gateway.api.mcp.session.CANCELLATION_LAG", 10 * PATIENCE)
+    api.on("POST /refund", held(gate := Gate(), {}))
+    gateway = serve(shop(api), keys=DIRECT_KEYS)
+    accepts = {"accept": "application/json, text/event-stream"}
+    headers = {"api-key": APP, "mcp-protocol-version": OLD, "mcp-session-id": "one", **accepts}
+
+    def refund(id, **arguments):
+        params = {"name": "refund", "arguments": arguments, "_meta": {"progressToken": id}}
+        body = {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}
+        return gateway.http.send(gateway.http.build_request("POST", "/mcp", json=body, headers=headers), stream=True)
+
+    first = refund(1, **WHY)
+    await until(lambda: api.seen)
+    retry, *twins = refund(2, **WHY), refund(3, why="twice"), refund(4, why="twice")
+    await until(lambda: len(api.seen) > 2 or api.seen[-1].json != WHY)
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    gateway.http.post("/mcp", json=cancel, headers=headers)
+    gate.open()
+    assert b"possible_duplicate" in retry.read()
+    assert all(b'"toolway/status":"ok"' in twin.read() for twin in twins)
+    assert [seen.json["why"] for seen in api.seen] == ["broken", "twice", "twice"]
+    first.close()
+
+
 async def test_the_users_yes_reaches_a_call_that_is_queued_at_once(serve, api):
     gateway = serve(shop(api, refund={"approval": QUEUES | {"by": "caller"}}), keys=DIRECT_KEYS)
     async with mcp_client(gateway, **user("accept")) as client:

@@ -78,4 +78,7 @@ class McpConnection(DirectEncoder, Responder):
     async def end(self, error: ApiError | None) -> bool:
         self.ending = error or self._result
         self.changed.set()
-        return await self._delivered
+        delivered = await self._delivered
+        if self.session:
+            self.session.end_write()
+        return delivered

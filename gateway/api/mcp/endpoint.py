@@ -25,7 +25,7 @@ class McpEndpoint(Endpoint):
         caller, headers = self._context.caller(principal, None, toolset.caller_headers), self._context.headers
         services = self._snapshot.services
         if session := InboundSession(services, caller, headers) if has_session(headers) else None:
-            await session.take(body)
+            await session.handle(body)
         connection = McpConnection(body, self._receive, self._context.send_with_id, session)
         return McpRequest(services, headers, caller, toolset, connection, report, self.start).serve(self._scope)
 

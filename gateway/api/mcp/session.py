@@ -7,6 +7,7 @@ question has the id of its approval, so that the answer is an ordinary decision.
 
 import asyncio
 import secrets
+import time
 from contextlib import suppress
 
 import mcp_types as types
@@ -19,6 +20,7 @@ from gateway.api.direct.request import DirectRequest
 from gateway.api.mcp import shapes
 from gateway.api.run_request import header_text
 from gateway.auth.principal import Principal
+from gateway.core.backoff import Backoff
 from gateway.core.digest import digest
 from gateway.core.errors import ApiError
 from gateway.core.reading import BAD_JSON
@@ -29,6 +31,8 @@ from gateway.store.base import StoreError
 SESSION_HEADER = b"mcp-session-id"
 _ASKS_USER = "asks-"
 _EQUAL_WRITES_KEPT = 16
+_RUNNING, _ENDED = b"running", b"ended"
+CANCELLATION_LAG = 2.0  # seconds by which a call's cancellation may arrive after the call's retry
 
 
 def has_session(headers: Headers) -> bool:
@@ -42,8 +46,9 @@ class InboundSession:
         self._services = services
         self._caller = caller
         self._asked: set[str] = set()
+        self._write: tuple[str, str] | None = None  # this request's index and entry, among the session's equal writes
 
-    async def take(self, body: bytes) -> None:
+    async def handle(self, body: bytes) -> None:
         """Act on a message before the SDK gets it. Reporting a malformed one is left to the SDK."""
         with suppress(*BAD_JSON, ValidationError):
             match msgspec.json.decode(body):
@@ -62,14 +67,22 @@ class InboundSession:
         return False
 
     async def begin_write(self, request: DirectRequest, request_id: int | str | None) -> None:
-        """Refuse the retry of a write that was cancelled, which may come before that write's own run has noticed."""
-        store = self._services.store
+        """Refuse a write if an equal one was cancelled. While one is running, wait a little for its cancellation."""
+        store, backoff, deadline = self._services.store, Backoff(), time.monotonic() + CANCELLATION_LAG
         index = f"mcp-writes:{digest(self._caller.id, self.id, await request.fingerprint())}"
         with suppress(StoreError):  # the write itself will ask the store again
-            if any(await asyncio.gather(*(store.get(entry.member) for entry in await store.entries(index)))):
-                raise PossibleDuplicate
-            lifetime = self._caller.key.loop.timeout + RETRY_GRACE
-            await store.enter(index, self._cancellation(request_id), b"1", lifetime, _EQUAL_WRITES_KEPT)
+            while equal := await store.entries(index):
+                if any(await asyncio.gather(*(store.get(entry.member) for entry in equal))):
+                    raise PossibleDuplicate
+                if time.monotonic() > deadline or all(entry.value != _RUNNING for entry in equal):
+                    break
+                await backoff.pause()
+            self._write = index, self._cancellation(request_id)
+            await store.enter(*self._write, _RUNNING, self._caller.key.loop.timeout + RETRY_GRACE, _EQUAL_WRITES_KEPT)
+
+    def end_write(self) -> None:
+        if self._write:
+            self._services.store.enter(*self._write, _ENDED, RETRY_GRACE, _EQUAL_WRITES_KEPT)
 
     def question(self, request: DirectRequest, approval_id: str) -> types.JSONRPCRequest | None:
         """What to ask the client's user, if the approval is theirs to give and they have not been asked."""
