@@ -34,6 +34,7 @@ class Expression:
                 if name not in Functions.FUNCTION_TABLE:  # jmespath itself finds this out only when it gets there
                     raise JMESPathError(f"there is no function {name}{near_miss(name, Functions.FUNCTION_TABLE)}")
             self.search = _compile(self.tree)
+            self.fields = {node["value"] for node in _nodes(self.tree) if node["type"] == "field"}
         except (ValueError, RecursionError) as error:
             raise ValueError(f"not valid JMESPath: {str(error).splitlines()[0].rstrip(':')}") from None
 

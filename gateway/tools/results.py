@@ -3,6 +3,7 @@
 import base64
 import copy
 import re
+from collections.abc import Set
 from typing import Any
 
 import msgspec
@@ -29,6 +30,7 @@ _MARGIN = 8192  # read past a cut, so that a secret which straddles it is seen w
 OTHER_SHAPE = "it does not have the shape that this tool expects"
 _JSON_START = re.compile(r'\s*[\[{"]')
 _ERROR_FIELD = re.compile(r"(?:^|_)(?i:err|reason)|Err|^detail$")
+_MESSAGE_FIELD = re.compile(r"(message|msg|^(status_?|result_?)?code|^status|^cause|failure|warning)s?$", re.I)
 _ESCAPE = re.compile(r"\\\\|\\/|(?:\\u[0-9a-fA-F]{4})+")
 
 
@@ -92,7 +94,7 @@ class ResultShaper:
             if not content.text:
                 raise UnusableReply(self.unreadable("it is empty"))
             if self._select:
-                content = Content(encode(_without_data(data)))
+                content = Content(encode(_reasons(data, self._ok_if.fields)))
             elif len(content.text) > _MAX_FAILURE:
                 content = Content(encode(_errors_first(data)))
         except MISFIT:
@@ -168,24 +170,30 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _without_data(reply: Any, nested: bool = False) -> Any:
-    """A failed reply's own plain values and its errors at any depth, without the data that `select` may hide."""
+def _reasons(reply: Any, checked: Set[str], nested: bool = False, errors_only: bool = False) -> Any:
+    """What may say why a reply failed: its top-level values, errors, messages and the fields that `ok_if` `checked`.
+
+    The rest is data, which `select` may be there to hide. So are the messages in a list that `ok_if` does not read.
+    """
     if isinstance(reply, list):
-        return [rest for item in reply if (rest := _without_data(item, True))]
+        return [rest for item in reply if (rest := _reasons(item, checked, True, errors_only or not checked))]
     if not isinstance(reply, dict):
         return None if nested else reply
     kept = {}
     for name, value in reply.items():
-        if _ERROR_FIELD.search(name) or not (nested or isinstance(value, dict | list)):
+        is_message = not errors_only and _MESSAGE_FIELD.search(name)
+        items = value if is_message and isinstance(value, list) else [value]
+        is_plain = not any(isinstance(item, dict | list) for item in items)
+        if _ERROR_FIELD.search(name) or (is_plain and (not nested or is_message or name in checked)):
             kept[name] = value
-        elif rest := _without_data(value, True):
+        elif rest := _reasons(value, checked if name in checked else set(), True, errors_only):
             kept[name] = rest
     return kept
 
 
 def _errors_first(reply: Any) -> Any:
     """GraphQL may put its errors after more data than a failure shows."""
-    errors = _without_data(reply)
+    errors = _reasons(reply, set(), errors_only=True)
     if isinstance(reply, dict):
         return errors | {name: value for name, value in reply.items() if name not in errors}
     return errors or reply

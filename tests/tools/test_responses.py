@@ -157,6 +157,10 @@ async def test_only_reads_follow_redirects_and_only_on_their_origin(api, make, m
         ("ok", {"ok": 0}, "ok"),
         ("ok", {"ok": False, "why": "no stock"}, "failed"),
         ("ok", {"why": "no stock"}, "failed"),
+        ("ok", {"ok": False, "data": {"message": "no stock"}}, "failed"),
+        ("ok", {"ok": False, "messages": ["no stock"]}, "failed"),
+        ("head.state == 'fine'", {"head": {"state": "no stock"}}, "failed"),
+        ("rows[0].done", {"rows": [{"done": False, "statusMsg": "no stock"}]}, "failed"),
         ("!errors", {"errors": []}, "ok"),
         ("!errors", {"errors": ["no stock"]}, "failed"),
         ("!errors", {"data": "x" * 9000, "errors": ["no stock"]}, "failed"),
@@ -168,7 +172,8 @@ async def test_ok_if(answer, ok_if, data, status):
 
 
 async def test_select_hides_data_in_a_failure_too(answer):
-    reply = {"code": 7, "data": {"users": [{"id": 1, "ssn": "078-05-1120"}], "pay": {"userErrors": ["no stock"]}}}
+    users = [{"id": 1, "ssn": "078-05-1120", "message": "private"}]
+    reply = {"code": 7, "data": {"users": users, "zip_code": "90210", "pay": {"userErrors": ["no stock"]}}}
     result = await answer(reply, ok_if="!data.pay.userErrors", select="data.users[].id")
     assert result.text == 'The API reported a failure: {"code":7,"data":{"pay":{"userErrors":["no stock"]}}}'
 
