@@ -1,6 +1,7 @@
 """A real HTTP server on loopback, in its own thread, that plays a model or an API."""
 
 import asyncio
+import inspect
 import json
 import threading
 import time
@@ -137,3 +138,14 @@ def eventually(condition, timeout=PATIENCE):
         time.sleep(pause)
         pause = min(1.2 * pause, 0.05)  # so that asking leaves the processor to what is waited for
     return value
+
+
+async def until(condition):
+    """`eventually` for async tests. The condition may be async too."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.005)

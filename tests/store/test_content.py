@@ -14,6 +14,7 @@ from tests.harness.gateway import QUESTION
 from tests.harness.model import calls
 from tests.harness.redis import RedisServer, cluster_settings, form_cluster
 from tests.harness.shop import answer, order, refund, shop
+from tests.store.helpers import outlive
 
 ITEM = bytes(100_000)
 KEY = "sk-test-0123456789abcdef"
@@ -29,24 +30,25 @@ def servers(tmp_path_factory):
         yield {
             "sqlite": f"sqlite:///{folder / 'state.db'}",
             "redis": stack.enter_context(closing(RedisServer(folder))).url,
-            "slots": sharded[0].url,
+            "one-node cluster": sharded[0].url,
             "cluster": f"redis+cluster://127.0.0.1:{sharded[1].port}",
         }
 
 
-@pytest.fixture(params=["sqlite", "redis", "slots", "cluster"])
+@pytest.fixture(params=["sqlite", "redis", "one-node cluster", "cluster"])
 def store(request, connect, servers, tmp_path):
     """It has room for three of ITEM."""
     return connect(servers[request.param], prefix=tmp_path.name, max_content="350KB")
 
 
 async def present(store, *keys):
+    """Those of the one-letter keys that have a record, as a string."""
     for _ in range(2):  # on a sharded Redis, accounting and evicting each take a batch
         await store.get("other")
     return "".join(key for key, record in zip(keys, await gather(*map(store.get, keys)), strict=True) if record)
 
 
-async def test_the_content_that_was_written_longest_ago_goes_and_nothing_else(store):
+async def test_only_the_least_recently_written_content_is_evicted(store):
     await gather(store.put("j", ITEM * 5, 60), store.enter("i", "audit", ITEM * 5, 60))
     await store.put("a", ITEM, 60, content=True)
     await store.enter("i", "memory", ITEM, 60, content=True)
@@ -64,7 +66,7 @@ async def test_content_that_is_gone_or_no_longer_content_takes_no_room(store):
     for write, undo in [
         (lambda: store.put("x", ITEM, 60, content=True), lambda: store.put("x", None, 0)),
         (lambda: store.put("y", ITEM, 60, content=True), lambda: store.put("y", ITEM, 60)),
-        (lambda: store.put("z", ITEM, 0.02, content=True), lambda: sleep(0.1)),
+        (lambda: store.put("z", ITEM, 0.02, content=True), lambda: outlive(store, 0.02)),
         (lambda: store.put("y", ITEM, 60, "stale", content=True), lambda: sleep(0)),
         (lambda: store.enter("i", "m", ITEM, 60, content=True), lambda: store.take("i")),
         (lambda: store.enter("i", "m", ITEM, 60, content=True), lambda: store.enter("i", "n", b"", 60, keep=1)),
@@ -75,7 +77,7 @@ async def test_content_that_is_gone_or_no_longer_content_takes_no_room(store):
     assert await present(store, *"yabc") == "yabc"
 
 
-async def test_a_whole_log_counts_and_what_could_never_fit_takes_nothing_with_it(store):
+async def test_a_whole_log_counts_and_content_that_could_never_fit_evicts_nothing(store):
     await store.put("a", ITEM, 60, content=True)
     version = await store.append("b", b"", [ITEM] * 2, 0, 60, "")
     version = await store.append("b", b"", [ITEM], 1, 60, version, content=True)
@@ -89,15 +91,15 @@ async def test_a_whole_log_counts_and_what_could_never_fit_takes_nothing_with_it
 async def test_by_default_content_stays_near_half_of_redis(connect, start_redis, size):
     server = start_redis("maxmemory 8mb")
     store, empty = connect(server.url), server.client.info()["used_memory"]
-    for turn in range(100):
-        names = [f"memory:{turn:032}{n:032}" for n in range(100_000 // (size + 1000))]
+    for batch in range(100):
+        names = [f"memory:{batch:032}{n:032}" for n in range(100_000 // (size + 1000))]
         await gather(*(store.enter(name, name[-16:], bytes(size), 60, content=True) for name in names))
     assert 2.5 < (server.client.info()["used_memory"] - empty) / 2**20 < 5.5
     assert all(server.client.ttl(key) > 0 for key in server.client.keys("*{content}*"))
 
 
 @pytest.mark.parametrize("sharded", [False, True])
-async def test_content_gives_way_in_a_full_redis_which_is_then_logged_once(connect, start_redis, caplog, sharded):
+async def test_a_full_redis_evicts_content_first_and_is_then_logged_once(connect, start_redis, caplog, sharded):
     server = start_redis("maxmemory 8mb", *(cluster_settings() if sharded else []))
     if sharded:
         form_cluster([server])

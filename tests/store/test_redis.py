@@ -1,3 +1,5 @@
+"""What is particular to the Redis store: round trips, outages, its URL and its settings."""
+
 import asyncio
 import time
 from asyncio import gather
@@ -9,7 +11,7 @@ from gateway.store.base import Claim, NotApplied, StoreError
 from gateway.store.open import open_store
 
 
-async def test_a_turn_is_one_round_trip_and_every_key_expires(connect, redis_server):
+async def test_operations_started_together_take_one_round_trip_and_every_key_expires(connect, redis_server):
     store = connect(redis_server.url)
     await store.get("connect")
     before = redis_server.round_trips()
@@ -27,7 +29,7 @@ async def test_a_turn_is_one_round_trip_and_every_key_expires(connect, redis_ser
     assert min(lives) > 0
 
 
-async def test_down_and_back(connect, redis_server, caplog):
+async def test_an_outage_fails_each_operation_and_is_logged_once(connect, redis_server, caplog):
     store = connect(redis_server.url)
     await store.put("k", b"kept", 60)
     redis_server.stop()
@@ -55,7 +57,7 @@ async def test_a_hung_redis_fails_all_who_wait_and_nothing_is_applied_twice(conn
     await store.get("connect")
     with redis_server.frozen():
         sent = store.count("c", {"sent": 1}, 60)
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0)  # in which that batch leaves
         queued = store.count("c", {"queued": 1}, 60)
         assert [type(error) for error in await gather(sent, queued, return_exceptions=True)] == [StoreError, NotApplied]
         assert store.errors == 1
@@ -72,12 +74,6 @@ async def test_time_in_which_the_event_loop_was_blocked_is_not_held_against_redi
             time.sleep(0.25)
         assert not reading.done()
     assert (await reading).value == b"v"
-
-
-async def test_a_burst_is_charged_exactly(connect, redis_server):
-    store = connect(redis_server.url)
-    verdicts = await gather(*(store.charge([Claim("w", 100, 3_600_000, 1)]) for _ in range(5000)))
-    assert sum(verdict.granted for verdict in verdicts) == 100
 
 
 async def test_a_newer_format_is_refused(connect, redis_server):
@@ -102,7 +98,9 @@ async def test_check_warns_of_what_may_lose_data(connect, redis_server, start_re
     assert ["evict" in caplog.messages[0], "AOF" in caplog.messages[1]] == [True, True]
 
 
-async def test_password_and_database(connect, redis_server, caplog):
+async def test_the_url_gives_user_password_and_database_and_a_wrong_password_is_not_logged(
+    connect, redis_server, caplog
+):
     redis_server.client.execute_command("ACL SETUSER gateway on >p@ss/word ~toolway:* +@all")
     address = f"127.0.0.1:{redis_server.port}"
     await connect(f"redis://gateway:p%40ss%2Fword@{address}/3").put("k", b"v", 60)

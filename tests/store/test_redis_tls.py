@@ -31,7 +31,7 @@ def certificates(tmp_path):
     return Certificates(tmp_path)
 
 
-async def test_tls(connect, start_redis, certificates, caplog):
+async def test_tls_to_one_redis_is_verified(connect, start_redis, certificates, caplog):
     start_redis(*certificates.settings(port := free_port()), aof=True)
     trusting = connect(f"rediss://localhost:{port}{certificates.query}")
     await trusting.check()

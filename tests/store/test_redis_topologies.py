@@ -2,22 +2,24 @@
 
 import asyncio
 from asyncio import gather
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
 from gateway.store.base import Claim, NotApplied, StoreError
-from tests.harness.backend import PATIENCE
+from tests.harness.backend import until
 from tests.harness.redis import cluster_settings, form_cluster, is_formed, wait_until
 
 
-async def eventually(operation):
-    async with asyncio.timeout(PATIENCE):
-        while True:
-            try:
-                return await operation()
-            except StoreError:
-                await asyncio.sleep(0.05)
+async def retried(operation):
+    """The operation's result, once the store is reachable again."""
+
+    async def attempt():
+        with suppress(StoreError):
+            return await operation()
+
+    return await until(attempt)
 
 
 async def test_a_sentinel_that_is_down_is_reported_without_its_password(connect, start_redis, caplog):
@@ -41,11 +43,11 @@ async def test_one_address_that_enforces_slots_serves_concurrent_operations(conn
     assert [entry.member for entry in await store.entries("i")] == names
     with server.frozen(), pytest.raises(StoreError):
         await gather(*map(store.get, names[:9]))
-    assert (await eventually(lambda: store.get("20"))).value == b"20"
+    assert (await retried(lambda: store.get("20"))).value == b"20"
 
 
 @pytest.mark.parametrize("planned", [False, True])
-async def test_sentinel_failover(connect, start_redis, planned):
+async def test_after_a_sentinel_failover_the_new_master_is_used_and_has_the_charges(connect, start_redis, planned):
     # Sentinel cannot demote this master, so after a planned failover it takes writes for as long as they are sent.
     master = start_redis("repl-diskless-sync-delay 0", 'rename-command SLAVEOF ""', 'rename-command REPLICAOF ""')
     replica = start_redis(f"replicaof 127.0.0.1 {master.port}")
@@ -65,14 +67,16 @@ async def test_sentinel_failover(connect, start_redis, planned):
         master.stop()
     wait_until(lambda: sentinel.client.sentinel_failover("main"), "Sentinel to begin")
     wait_until(lambda: sentinel.client.sentinel_master("main")["port"] == replica.port, "the failover")
-    async with asyncio.timeout(PATIENCE):
-        while not replica.client.exists("toolway:record:after"):
-            await eventually(lambda: store.put("after", b"v", 600))
-            await asyncio.sleep(0.05)
+
+    async def writes_reach_the_new_master():
+        await retried(lambda: store.put("after", b"v", 600))
+        return replica.client.exists("toolway:record:after")
+
+    await until(writes_reach_the_new_master)
     assert not (await store.charge(claims)).granted
 
 
-async def test_three_node_cluster(connect, start_redis, caplog):
+async def test_a_cluster_serves_every_operation_through_a_slot_move_and_node_failures(connect, start_redis, caplog):
     nodes = [start_redis(*cluster_settings(), aof=True) for _ in range(3)]
     form_cluster(nodes)
     formed = partial(is_formed, nodes)
@@ -121,5 +125,5 @@ async def test_three_node_cluster(connect, start_redis, caplog):
             assert 50 < sum(isinstance(result, StoreError) for result in found) < 150
         down.start()
         wait_until(formed, "the node to rejoin")
-    records = await eventually(lambda: gather(*(one.get(name) for name in names)))
+    records = await retried(lambda: gather(*(one.get(name) for name in names)))
     assert [record.value.decode() for record in records] == names

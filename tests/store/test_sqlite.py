@@ -1,3 +1,5 @@
+"""What is particular to the SQLite store: its file, locks, sweeping and formats."""
+
 import asyncio
 import sqlite3
 from contextlib import closing
@@ -9,6 +11,7 @@ from gateway.store.base import BUCKETS, Claim, NotApplied, StoreFull
 from gateway.store.open import open_store
 from gateway.store.sqlite_schema import EXPIRING_TABLES
 from gateway.store.window import Window
+from tests.store.helpers import outlive
 
 
 @pytest.fixture
@@ -25,14 +28,13 @@ async def test_the_default_file_is_its_owners_only(tmp_path, monkeypatch):
     assert modes == {"toolway": 0o700, "state.db": 0o600, "state.db-wal": 0o600, "state.db-shm": 0o600}
 
 
-async def test_another_workers_lock_stops_neither_the_loop_nor_reads(connect, path):
-    store = connect(f"sqlite:///{path}")
-    await store.put("k", b"old", 60)
+async def test_another_workers_lock_blocks_neither_the_event_loop_nor_reads(connect, path):
+    writer, reader = connect(f"sqlite:///{path}"), connect(f"sqlite:///{path}")
+    await asyncio.gather(writer.put("k", b"old", 60), reader.check())
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN IMMEDIATE")
-        assert (await store.get("k")).value == b"old"
-        writing = store.put("k", b"new", 60)
-        await asyncio.sleep(0.05)
+        writing = writer.put("k", b"new", 60)
+        assert (await reader.get("k")).value == b"old"
         assert not writing.done()
     assert await writing
 
@@ -54,7 +56,7 @@ async def test_expired_rows_are_swept(connect, path):
         store.append(name, b"v", [b"entry"], 0, 0.01, "")
     store.enter("i", "m", b"v", 0.01)
     await store.charge([Claim("w", 1, 10, 1), Claim("s", 1, 0, 1)], "lease", 0.01)
-    await asyncio.sleep(0.05)
+    await outlive(store, 0.01)
     restarted = connect(f"sqlite:///{path}")
     for _ in range(2):
         await restarted.put("k", None, 0)
