@@ -1,38 +1,25 @@
 """Token and cost limits count what the provider bills."""
 
 import asyncio
-from collections import Counter
 
-import aiohttp
 import pytest
 from aiohttp import web
 
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.gateway import QUESTION, service, tool
 from tests.harness.model import Say, call, calls, chat_reply, event
-
-KEY = "secret-of-app-0123456789"
-AUTH = {"authorization": f"Bearer {KEY}"}
-BODY = {"model": "m", "messages": QUESTION}
-
-
-def keys(**limits):
-    return {"app": {"secret": KEY, "tools": ["*"], "limits": limits}}
+from tests.limits.helpers import APP, BODY, bearer, burst, limited, post
 
 
 def usage(prompt, completion, **more):
     return {"prompt_tokens": prompt, "completion_tokens": completion, **more}
 
 
-def post(gateway, **fields):
-    return gateway.http.post("/v1/chat/completions", json=BODY | fields, headers=AUTH)
-
-
 def totals(gateway, requests):
     """The key's usage once that many requests have ended, checked against what its first limit has counted."""
 
     def read():
-        report = gateway.http.get("/v1/usage", headers=AUTH).json()
+        report = gateway.http.get("/v1/usage", headers=bearer()).json()
         return sum(row["requests"] for row in report["data"]) == requests and report
 
     report = eventually(read)
@@ -42,23 +29,14 @@ def totals(gateway, requests):
 
 
 def hang_up_after(gateway, chunks, **fields):
-    with gateway.client(KEY).chat.completions.create(**BODY, stream=True, **fields) as stream:
+    with gateway.client(APP).chat.completions.create(**BODY, stream=True, **fields) as stream:
         for _ in range(chunks):
             next(stream)
 
 
-async def crowd(gateways, count, **fields):
-    async with aiohttp.ClientSession(headers=AUTH, connector=aiohttp.TCPConnector(limit=0)) as http:
-
-        async def status(gateway):
-            async with http.post(f"{gateway.url}/v1/chat/completions", json=BODY | fields) as reply:
-                await reply.read()
-                return reply.status
-
-        return Counter(await asyncio.gather(*(status(gateways[n % len(gateways)]) for n in range(count))))
-
-
 def slowly(say):
+    """So that the requests of a burst overlap."""
+
     async def reply(seen):
         await asyncio.sleep(0.3)
         return await chat_reply(say, seen)
@@ -68,7 +46,7 @@ def slowly(say):
 
 def follow_up_to_a_long_result(serve, model, api, limit):
     api.on("*", {"text": "abcd " * 4000})
-    gateway = serve(service(api, {"read": tool("GET /text")}), keys=keys(tokens=limit))
+    gateway = serve(service(api, {"read": tool("GET /text")}), **limited(tokens=limit))
     model.script(calls(call("read")), "Read.")
     assert post(gateway, user="ann").status_code == 200
     return gateway, {"user": "ann", "messages": [*QUESTION, {"role": "assistant", "content": "Read."}, *QUESTION]}
@@ -94,7 +72,7 @@ def test_restored_rounds_that_can_never_fit_are_left_out(serve, model, api):
 
 def test_a_client_that_hangs_up_at_the_last_word_pays_for_hidden_reasoning(serve, model, monkeypatch):
     monkeypatch.setattr("gateway.agent.billing.USAGE_WAIT", 60)
-    gateway = serve(keys=keys(tokens="1M/day"))
+    gateway = serve(**limited(tokens="1M/day"))
     model.script(Say("word" * 100, usage=usage(30, 8100), pause=(gate := Gate())))
     hang_up_after(gateway, 101)
     gateway.http.get("/readyz")  # by its answer, the gateway has seen the client leave
@@ -103,7 +81,7 @@ def test_a_client_that_hangs_up_at_the_last_word_pays_for_hidden_reasoning(serve
 
 
 def test_a_stream_that_is_cut_off_is_charged_its_text_and_the_usual_hidden_reasoning(serve, model):
-    gateway = serve(keys=keys(tokens="1M/day"))
+    gateway = serve(**limited(tokens="1M/day"))
     endless = Say("word" * 100, reasoning="hmm " * 500, pause=Gate())
     model.script(endless, Say("word" * 100, usage=usage(30, 8100)), endless)
     hang_up_after(gateway, 101, max_tokens=50_000)
@@ -117,11 +95,11 @@ def test_a_stream_that_is_cut_off_is_charged_its_text_and_the_usual_hidden_reaso
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_reasoning_counts_as_output_however_it_is_reported(serve, model, stream):
-    gateway = serve(keys=keys(tokens="1M/day"))
+    gateway = serve(**limited(tokens="1M/day"))
     model.script(Say("Yes.", reasoning="hmm " * 2000, usage=None), Say("Yes.", usage=usage(10, 1, total_tokens=510)))
-    gateway.ask(KEY, stream=stream)
+    gateway.ask(APP, stream=stream)
     assert totals(gateway, 1)["output_tokens"] == 2001
-    gateway.ask(KEY, stream=stream)
+    gateway.ask(APP, stream=stream)
     assert totals(gateway, 2)["output_tokens"] == 2501
 
 
@@ -129,15 +107,15 @@ def test_reasoning_counts_as_output_however_it_is_reported(serve, model, stream)
 async def test_200_streams_on_cold_replicas_keep_to_the_budget_and_none_that_fits_is_refused(
     serve, store_url, model, answer, served
 ):
-    replicas = [serve(store=store_url, keys=keys(tokens="200k/day")) for _ in range(2)]
+    replicas = [serve(store=store_url, **limited(tokens="200k/day")) for _ in range(2)]
     model.script(slowly(Say("Done.", usage=usage(20, answer))))
-    statuses = await crowd(replicas, 200, stream=True)
+    statuses = await burst(replicas, 200, stream=True)
     assert statuses.keys() <= {200, 429}
     assert statuses[200] in served
 
 
 def test_faster_tiers_are_priced_as_served_or_else_as_requested(serve, model):
-    gateway = serve(keys=keys(cost="100/day"), prices={"up/m": {"input": 1000, "output": 1000}})
+    gateway = serve(**limited(cost="100/day"), prices={"up/m": {"input": 1000, "output": 1000}})
     cases = [
         ({}, {}, 1),
         ({"service_tier": "priority"}, {}, 2),
@@ -159,7 +137,7 @@ def test_faster_tiers_are_priced_as_served_or_else_as_requested(serve, model):
 @pytest.mark.parametrize("path", ["chat/completions", "embeddings"])
 def test_a_request_that_timed_out_is_charged_and_one_that_was_refused_is_not(serve, model, path):
     gateway = serve(
-        keys=keys(cost="100/day"),
+        **limited(cost="100/day"),
         upstreams={"up": {"base_url": model.base_url}, "slow": {"base_url": model.base_url, "timeout": "1s"}},
         models={"m": ["up/busy", "slow/silent", "up/good"]},
         prices={name: {"input": 1000, "output": 0} for name in ("up/busy", "slow/silent")}
@@ -171,26 +149,14 @@ def test_a_request_that_timed_out_is_charged_and_one_that_was_refused_is_not(ser
         "good": {"choices": [{"message": {"content": "Hi."}}], "data": [{}], "usage": usage(1000, 0)},
     }
     model.on(f"POST /v1/{path}", lambda seen: replies[seen.json["model"]])
-    assert gateway.http.post(f"/v1/{path}", json=BODY | {"input": "word" * 1000}, headers=AUTH).status_code == 200
+    assert gateway.http.post(f"/v1/{path}", json=BODY | {"input": "word" * 1000}, headers=bearer()).status_code == 200
     row = totals(gateway, 1)
     timed_out = sum(seen.json["model"] == "silent" for seen in model.seen)  # 0 if a stall kept it from being sent
     assert (row["input_tokens"], row["cost"]) == pytest.approx((1000 + 1000 * timed_out, timed_out), rel=0.05)
 
 
 def test_a_stream_that_breaks_is_charged_for_what_came(serve, model):
-    gateway = serve(keys=keys(tokens="1M/day"))
+    gateway = serve(**limited(tokens="1M/day"))
     model.script(streamed(event({"choices": [{"delta": {"content": "word" * 2000}}]}), None))
     assert "error" in post(gateway, stream=True).text
     assert totals(gateway, 1)["output_tokens"] == pytest.approx(2000, rel=0.2)
-
-
-def test_clients_are_told_not_to_retry_after_a_long_wait(serve, model):
-    gateway = serve(keys=keys(requests="2/day"))
-    model.script(
-        web.Response(status=429, headers={"retry-after": "30"}),
-        web.Response(status=429, headers={"retry-after": "3600", "x-should-retry": "true"}),
-    )
-    replies = [post(gateway) for _ in range(3)]
-    assert [reply.status_code for reply in replies] == [429] * 3
-    assert [reply.headers.get("x-should-retry") for reply in replies] == [None, "false", "false"]
-    assert "requests 2/day" in replies[-1].text

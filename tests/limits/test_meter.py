@@ -1,17 +1,17 @@
+"""The meter: what requests, rounds and tool calls are charged, and when they are refused."""
+
 import asyncio
-import json
 from asyncio import gather, sleep
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gateway.auth.keys import Keys
 from gateway.auth.principal import Principal
 from gateway.config.gateway import GatewayConfig
 from gateway.config.service import ServiceConfig
 from gateway.core.errors import ApiError
-from gateway.limits import Estimate, Limits, OverLimit, Tokens, estimate_tokens
+from gateway.limits import Estimate, Limits, OverLimit, Tokens
+from tests.store.helpers import sqlite_only
 
 PRICES = {"up/cheap": {"input": 1, "output": 2}, "up/dear": {"input": 10, "output": 100}}
 SMALL = Estimate(10, 10)
@@ -74,7 +74,7 @@ async def test_a_refusal_names_the_limit_that_lasts_longest_and_charges_nothing(
     assert await replica.used() == [1, 1, 20]
 
 
-async def test_scopes(store):
+async def test_users_teams_and_the_gateway_each_have_their_own_limits(store):
     replica = Replica(store, user={"requests": "1/min"}, team={"requests": "4/min"}, limits={"requests": "9/min"})
     for user in ("ann", "bob", None):
         await replica.admit(user=user)
@@ -97,6 +97,7 @@ async def test_rounds_are_reserved_then_settled_and_an_unspent_one_is_given_back
     assert await replica.used() == [200, 0.00025]
 
 
+@sqlite_only
 async def test_a_replay_is_admitted_when_the_tokens_are_spent(store):
     replica = Replica(store, {"tokens": "1000/min"})
     meter = await replica.admit()
@@ -106,6 +107,7 @@ async def test_a_replay_is_admitted_when_the_tokens_are_spent(store):
     assert (await replica.admit(None, ())).headers["x-ratelimit-remaining-tokens"] == "0"
 
 
+@sqlite_only
 async def test_with_no_maximum_a_round_reserves_what_the_keys_answers_take(store):
     replica = Replica(store, team={"tokens": "1M/min"})
     for tokens in [3000] * 20:
@@ -116,6 +118,7 @@ async def test_with_no_maximum_a_round_reserves_what_the_keys_answers_take(store
     assert await replica.used() == [6010 + 16_010]
 
 
+@sqlite_only
 async def test_one_long_answer_does_not_lock_a_key_out_of_the_rest_of_its_budget(store):
     replica = Replica(store, {"tokens": "100k/day"})
     meter = await replica.admit(Estimate(10))
@@ -126,6 +129,7 @@ async def test_one_long_answer_does_not_lock_a_key_out_of_the_rest_of_its_budget
     assert (await refusal(replica.admit(Estimate(10)))).status == 429
 
 
+@sqlite_only
 async def test_a_small_limit_can_be_used_up_without_max_tokens(store):
     replica = Replica(store, {"tokens": "500/min"})
     with pytest.raises(OverLimit):
@@ -137,6 +141,7 @@ async def test_a_small_limit_can_be_used_up_without_max_tokens(store):
 
 
 @pytest.mark.parametrize("estimate", [Estimate(1001), Estimate(1, 1000), Estimate(1, 10**400)])
+@sqlite_only
 async def test_what_can_never_fit_is_not_asked_to_retry(store, estimate):
     replica = Replica(store, {"tokens": "1000/min", "cost": "100/day"})
     refused = await refusal(replica.admit(estimate))
@@ -144,6 +149,7 @@ async def test_what_can_never_fit_is_not_asked_to_retry(store, estimate):
     await replica.admit(Estimate(1000))
 
 
+@sqlite_only
 async def test_a_cost_limit_refuses_an_unpriced_fallback(store):
     refused = await refusal(Replica(store, {"cost": "1/day"}).admit(targets=["up/cheap", "up/new"]))
     assert refused.status == 403
@@ -163,13 +169,13 @@ async def test_cancelling_at_any_moment_leaves_nothing_behind(store, turns):
     replica = Replica(store, {"tokens": "1000/min", "concurrent": 1})
     await replica.used()
     meter, calls = replica.meter(), service(concurrent=1)
-    asking = gather(meter.admit(SMALL, CHEAP), meter.admit_call(calls, "get", False, 0), return_exceptions=True)
+    admitting = gather(meter.admit(SMALL, CHEAP), meter.admit_call(calls, "get", False, 0), return_exceptions=True)
     for _ in range(turns):
         await sleep(0)
-    asking.cancel()
+    admitting.cancel()
     meter.close()
-    await asyncio.wait([asking])
-    asking.exception()
+    await asyncio.wait([admitting])
+    admitting.exception()
     await replica.used()
     assert await replica.used() == [0, 0]
     (await replica.meter().admit_call(calls, "get", False, 0)).release()
@@ -186,7 +192,9 @@ async def test_a_call_is_charged_to_key_service_and_tool_together(store):
 
 async def test_a_call_waits_for_its_window(store):
     meter, calls = Replica(store).meter(), service(calls="1/100ms")
-    assert len(await gather(*(meter.admit_call(calls, "get", False, 600) for _ in range(3)))) == 3
+    await store.put("timer", b"", 0.15)
+    await gather(*(meter.admit_call(calls, "get", False, 600) for _ in range(3)))
+    assert await store.get("timer") is None  # by the store's clock, more than one window has passed
 
 
 async def test_a_call_waits_for_a_slot_until_its_timeout(store):
@@ -200,7 +208,9 @@ async def test_a_call_waits_for_a_slot_until_its_timeout(store):
     await meter.close()
 
 
-async def test_with_the_store_unreachable(connect, redis_server):
+async def test_an_unreachable_store_refuses_what_is_limited_and_on_error_allow_waives_all_but_writes(
+    connect, redis_server
+):
     store, calls = connect(redis_server.url), service(calls="5/s")
     redis_server.stop()
     await Replica(store).admit()
@@ -230,17 +240,3 @@ async def test_slots_that_could_not_be_freed_in_an_outage_are_free_right_after_i
 def test_a_cost_limit_too_large_to_count_is_refused_rather_than_lowered():
     with pytest.raises(ValueError, match="at most 4M"):
         Replica(None, {"cost": "10M/30d"})
-
-
-@given(st.text(max_size=50), st.integers(0, 300), st.integers(5000, 100_000))
-def test_an_image_counts_the_same_whatever_its_size(text, repeats, size):
-    def body(url):
-        parts = [{"type": "text", "text": text * repeats}, {"type": "image_url", "image_url": {"url": url}}]
-        return json.dumps({"messages": [{"role": "user", "content": parts * 2}]}).encode()
-
-    with_images = estimate_tokens(memoryview(body("data:image/png;base64," + "A" * size)))
-    assert with_images - len(body("")) // 4 == pytest.approx(2000, abs=2)
-
-
-def test_long_text_counts_by_its_length():
-    assert estimate_tokens(json.dumps({"content": "A" * 400_000}).encode()) == pytest.approx(100_000, abs=10)

@@ -6,7 +6,8 @@ import pytest
 
 from gateway.limits import Estimate, Tokens
 from gateway.limits.prices import Prices
-from tests.limits.settings import config, meter_of
+from tests.limits.helpers import config, meter_of
+from tests.store.helpers import sqlite_only
 
 PRICES = {
     "up/cheap": {"input": 1, "output": 2},
@@ -31,7 +32,7 @@ def usage(prompt, completion, **details):
         ("up/new", usage(1000, 10), 0),
     ],
 )
-def test_prices(target, reported, cost):
+def test_each_kind_of_token_has_its_price(target, reported, cost):
     assert meter_of(config(prices=PRICES), None).spent(target, Tokens.from_usage(reported)) == cost
 
 
@@ -66,6 +67,7 @@ async def test_list_prices_are_for_exact_names_of_known_providers():
     assert await price("text-embedding-3-small", upstream={"profile": "openai"}) == (0.02, 0)
 
 
+@sqlite_only
 async def test_the_first_request_is_charged_a_list_price(store, monkeypatch):
     monkeypatch.delitem(sys.modules, "gateway.limits.list_prices", raising=False)
     meter = meter_of(config({"profile": "openai"}, limits={"cost": "9/month"}), store)

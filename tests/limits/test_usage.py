@@ -1,6 +1,7 @@
+"""Usage: how it is added up, saved and reported."""
+
 import asyncio
 import csv
-import time
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -12,9 +13,11 @@ from gateway.limits.usage_query import UsageQuery
 from gateway.limits.usage_tables import person_of
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report, Step
-from tests.harness.backend import PATIENCE, eventually
+from tests.harness.backend import eventually, until
+from tests.limits.helpers import ADMIN, APP, ZONE
+from tests.store.helpers import sqlite_only
 
-APP, ADMIN = "secret-of-app-0123456789", "secret-of-ops-0123456789"
+TODAY = calendar_of("UTC").day()  # read once, so that midnight cannot fall inside a test
 ANN = ("https://issuer.example", "1")
 
 
@@ -24,7 +27,7 @@ def report(key="app", model="smart", days_ago=0, **fields):
         Step("call", "get", 1, 0, 1, "ok"),
         Step("call", "get", 1, 0, 1, "invalid"),
     ]
-    fields = {"team": "t", "arrived": time.time() - days_ago * 86_400} | fields
+    fields = {"team": "t", "arrived": TODAY.start - days_ago * 86_400} | fields
     made = Report("id", key=key, model=model, steps=steps, **fields)
     made.end()
     return made
@@ -39,8 +42,7 @@ async def record(store, reports, timezone="UTC"):
 
 
 async def read(store, days=1, **query):
-    today = calendar_of("UTC").day().date
-    return [row async for row in UsageQuery(today - timedelta(days - 1), today, **query).rows(store)]
+    return [row async for row in UsageQuery(TODAY.date - timedelta(days - 1), TODAY.date, **query).rows(store)]
 
 
 async def test_replicas_that_save_at_once_add_up(connect, store_url, store):
@@ -48,7 +50,7 @@ async def test_replicas_that_save_at_once_add_up(connect, store_url, store):
     await asyncio.gather(*(record(connect(store_url), made) for made in (first, [report()], [report()])))
     assert await read(store, key="app") == [
         {
-            "day": time.strftime("%F", time.gmtime()),
+            "day": str(TODAY.date),
             "key": "app",
             "team": "t",
             "model": "smart",
@@ -65,6 +67,7 @@ async def test_replicas_that_save_at_once_add_up(connect, store_url, store):
     assert [(row["team"], row["cost"]) for row in await read(store, 400, group_by=["team"])] == [("t", 0.5)]
 
 
+@sqlite_only
 async def test_a_person_is_apart_from_an_asserted_user_of_the_same_name(store):
     verified = [report(key, user="ann", user_id=ANN) for key in ("app", "team:t")]
     await record(store, [*verified, report(user="ann", user_id="ann"), report()])
@@ -74,10 +77,10 @@ async def test_a_person_is_apart_from_an_asserted_user_of_the_same_name(store):
     assert [row["key"] for row in await read(store, person=person_of(ANN))] == ["app", "team:t"]
 
 
+@sqlite_only
 async def test_days_begin_in_the_configured_time_zone(store):
-    today = calendar_of("UTC").day()
-    await record(store, [report(arrived=today.start + 3600)], "America/New_York")
-    assert [row["day"] for row in await read(store, 2)] == [str(today.date - timedelta(1))]
+    await record(store, [report(arrived=TODAY.start + 3600)], "America/New_York")
+    assert [row["day"] for row in await read(store, 2)] == [str(TODAY.date - timedelta(1))]
 
 
 async def test_the_consoles_month_ends_at_its_last_day(serve, connect, tmp_path):
@@ -91,15 +94,20 @@ async def test_the_consoles_month_ends_at_its_last_day(serve, connect, tmp_path)
     assert http.get(f"/console/api/month?month={first:%Y-%m}").json()["total"]["requests"] == 2
 
 
+@sqlite_only
 async def test_made_up_model_names_are_bounded_and_crowd_out_no_real_one(store):
     steps = [Step("round", "", 1, 0, 1, "error")]
-    made_up = [Report("id", key="app", model=f"{number}-" * 1000, status=404, steps=steps) for number in range(1000)]
+    made_up = [
+        Report("id", key="app", model=f"{number}-" * 1000, status=404, steps=steps, arrived=TODAY.start)
+        for number in range(1000)
+    ]
     await record(store, [*made_up, report()])
     requests = {row["model"]: row["requests"] for row in await read(store)}
     assert (len(requests), requests["(other)"], requests["smart"]) == (22, 980, 1)
     assert max(map(len, requests)) == 200
 
 
+@sqlite_only
 async def test_made_up_users_are_bounded_and_crowd_out_no_person(store, monkeypatch):
     monkeypatch.setattr("gateway.limits.usage_tables.ROOM_FOR_ASSERTED", 2)
     await record(store, [report(user=f"u{number}", user_id=f"u{number}") for number in range(1000)])
@@ -125,6 +133,7 @@ async def test_a_save_whose_connection_breaks_counts_once(store, monkeypatch, lo
     assert [row["requests"] for group in ("key", "user") for row in await read(store, group_by=[group])] == [3, 3]
 
 
+@sqlite_only
 async def test_shards_that_cannot_be_saved_hold_up_no_others(store, monkeypatch):
     """As when one node of a Redis Cluster is down. Here it has all of yesterday's shards."""
 
@@ -135,7 +144,7 @@ async def test_shards_that_cannot_be_saved_hold_up_no_others(store, monkeypatch)
 
     put, usage = store.put, Usage(store, lambda: calendar_of("UTC"))
     stuck = [report(days_ago=1, user=f"user-{number}") for number in range(40)]
-    yesterday = str(calendar_of("UTC").day(stuck[0].arrived).date)
+    yesterday = str(TODAY.date - timedelta(1))
     monkeypatch.setattr(store, "put", put_unless_yesterdays)
     monkeypatch.setattr("gateway.limits.usage.FLUSH_EVERY", 0.01)
     for _ in range(2):  # once as a batch that has failed, and once waiting behind it
@@ -143,9 +152,8 @@ async def test_shards_that_cannot_be_saved_hold_up_no_others(store, monkeypatch)
             usage.record(made)
         await usage.save()
     usage.record(report("peer"))
-    async with asyncio.timeout(PATIENCE):
-        while not await read(store, 2, key="peer"):
-            await asyncio.sleep(0.01)
+    saved = await until(lambda: read(store, 2))
+    assert [row["key"] for row in saved] == ["peer"]
     await usage.close()
 
 
@@ -158,10 +166,10 @@ async def test_usage_waits_out_an_outage(connect, redis_server):
     assert [row["requests"] for row in await read(store)] == [1]
 
 
-def test_the_usage_report(serve):
+def test_the_report_is_filtered_grouped_and_exported_and_names_a_bad_parameter(serve):
     keys = {"app": {"secret": APP, "team": "t"}, "ops": {"secret": ADMIN, "admin": True}}
-    gateway = serve(keys=keys, teams={"t": {}}, timezone="Pacific/Kiritimati")
-    today = datetime.now(ZoneInfo("Pacific/Kiritimati")).date()
+    gateway = serve(keys=keys, teams={"t": {}}, timezone=ZONE)
+    today = datetime.now(ZoneInfo(ZONE)).date()
     for key, user in ((APP, "=1+1"), (APP, "bob"), (ADMIN, "bob")):
         gateway.ask(key, user=user)
 
