@@ -30,7 +30,7 @@ from gateway.memory.reads import ReadNotes
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Superseded
 from gateway.runs.ownership import Ownership
-from gateway.runs.retries.table import PossibleDuplicate
+from gateway.runs.retries.errors import PossibleDuplicate
 from gateway.runs.state import tools_read
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report

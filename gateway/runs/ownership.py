@@ -20,7 +20,8 @@ from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity, journal_name
 from gateway.runs.journal import Journal, Superseded
 from gateway.runs.retries.detector import RetryDetector
-from gateway.runs.retries.table import MARKED_WINDOW, PossibleDuplicate, invites_retry
+from gateway.runs.retries.errors import PossibleDuplicate, invites_retry
+from gateway.runs.retries.table import MARKED_WINDOW
 from gateway.runs.state import Head, RunState
 from gateway.store.base import Store, StoreError
 
@@ -123,7 +124,7 @@ class Ownership:
             self._refuse(refusal)
         if earlier:
             self._discard_journal()
-            self._other = Journal(self._store, earlier.entry.journal)
+            self._other = Journal(self._store, earlier.record.journal)
             raise Superseded
 
     def _refuse(self, refusal: PossibleDuplicate) -> NoReturn:
@@ -182,8 +183,8 @@ class Ownership:
                     raise ApiError(422, _OTHER_BODY, code="idempotency_key_reused")
                 return await self._start_afresh(version)  # it broke off before any write, which frees its key
             if header := identity.principal.differing_header(head.headers):
-                self._refuse(PossibleDuplicate(header))
-            if listed and not identity.identifies_caller and (is_going or head.owner != listed.entry.owner):
+                self._refuse(PossibleDuplicate.for_header(header))
+            if listed and not identity.identifies_caller and (is_going or head.owner != listed.record.owner):
                 await self._backoff.pause()
                 return await self._start_afresh()  # it must look at how things stand now
             if is_going or (head.status == "done" and identity.idempotency_key):

@@ -19,7 +19,7 @@ from gateway.execution.standalone import execute_alone, lone_call
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Superseded
 from gateway.runs.ownership import Ownership
-from gateway.runs.retries.table import PossibleDuplicate
+from gateway.runs.retries.errors import PossibleDuplicate
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
 from gateway.wire.fields import present

@@ -25,7 +25,8 @@ from gateway.core.digest import digest
 from gateway.core.errors import ApiError
 from gateway.core.reading import BAD_JSON
 from gateway.execution.services import Services
-from gateway.runs.retries.table import RETRY_GRACE, PossibleDuplicate
+from gateway.runs.retries.errors import PossibleDuplicate
+from gateway.runs.retries.table import RETRY_GRACE
 from gateway.store.base import StoreError
 
 SESSION_HEADER = b"mcp-session-id"

@@ -9,172 +9,162 @@ from gateway.core.errors import ApiError
 from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Journal
+from gateway.runs.retries.errors import PossibleDuplicate, invites_retry
+from gateway.runs.retries.listing import OwnListing
 from gateway.runs.retries.lists import ANSWERED, BROKEN, OVERTAKING, TryLists
-from gateway.runs.retries.table import (
-    MARKED_WINDOW,
-    RETRY_GRACE,
-    Listed,
-    NewTry,
-    PossibleDuplicate,
-    Try,
-    decide,
-    invites_retry,
-)
+from gateway.runs.retries.table import MARKED_WINDOW, RETRY_GRACE, decide
+from gateway.runs.retries.tries import EarlierTry, NewTry, TryRecord
 from gateway.runs.retries.turned_away import was_turned_away
 from gateway.store.base import Store, StoreError
 
 
 class RetryDetector:
+    """Serves one try that has no Idempotency-Key."""
+
     def __init__(
         self, store: Store, heartbeat: Heartbeat, identity: RequestIdentity, body: str, owner: str, arrived: float
     ) -> None:
         """`body` is the request's fingerprint, `owner` the try's id, and `arrived` is on the event loop's clock."""
-        self.earlier: Listed | None = None  # the try that this one repeats
+        self.earlier: EarlierTry | None = None  # the try that this one repeats
         self._store = store
         self._heartbeat = heartbeat
         self._principal = caller = identity.principal
         self._owner = owner
         self._lists = TryLists(store, heartbeat, caller, body)
+        self._listing = OwnListing(self._lists, owner)
         self._new = NewTry(identity.marked, caller.is_named, caller.header_digests, arrived, direct=identity.direct)
         self._is_retry = False  # it repeats, or may repeat, a try that came to a write
         self._progress_at_takeover: tuple[int, bool] | None = None
-        self._wanted: dict[str, Try] = {}  # the lists that it should be in, with its entry for each
-        self._listed_in: set[str] = set()  # the lists that it may be in now
-        self._relisting = asyncio.Lock()
 
-    async def find_earlier(self, on_wait: Callable[[], None], journal: str = "") -> Listed | None:
+    # Finding the earlier try
+
+    async def find_earlier(self, on_wait: Callable[[], None], journal: str = "") -> EarlierTry | None:
         """The try that this one repeats, if any. Raises PossibleDuplicate where that cannot be told.
 
-        Given the name of its own `journal`, the try is listed first, and stays so unless it is a retry.
+        A try that is about to write gives its own `journal`. It is then listed as running before it looks, and stays so
+        unless it is a retry.
         """
         self.earlier = None
         found = await self._search(on_wait, journal)
         # A named caller resumes a broken run whether or not it is a retry. Any other match rests on the mark.
         rests_on_mark = found and self._new.marked and not (self._new.named and found.kind == "broken")
         if rests_on_mark and await was_turned_away(self._store, self._principal.key.name):
-            raise PossibleDuplicate(overloaded=True)
+            raise PossibleDuplicate.after_overload()
         self.earlier = found
         return found
 
-    async def _search(self, on_wait: Callable[[], None], journal: str) -> Listed | None:
-        new, backoff, awaited = self._new, Backoff(), None
+    async def _search(self, on_wait: Callable[[], None], journal: str) -> EarlierTry | None:
+        new, backoff, running_at_first = self._new, Backoff(), None
         while True:
-            publish = await self._list_as_running(journal, overtakes=True, unexplained=True) if journal else ()
-            earlier = await self._lists.read(
-                self._owner, new.arrived, with_running=new.marked and not new.was_due, publish=publish
-            )
-            # Equal requests may keep coming, so only those that were running at first are waited for.
-            awaited = awaited or {each.member for each in earlier.running}
-            if earlier.answered and not new.named:
-                earlier.running = [each for each in earlier.running if each.member in awaited]
+            joined = await self._list_as_running(journal, may_overtake=True, unexplained=True) if journal else ()
+            earlier = await self._lists.read(self._owner, new.arrived, all_rows=self._seeks_original, publish=joined)
+            running_at_first = running_at_first or {each.member for each in earlier.running}
+            if earlier.answered and not new.named:  # equal requests may keep coming, and the wait must end
+                earlier.running = [each for each in earlier.running if each.member in running_at_first]
             new.waited = _now() - new.arrived
-            action, listed = decide(new, earlier)
-            if action == "run_as_due":
-                if not await self._lists.take_due():
-                    continue
-                new.was_due = True
-                if journal:
-                    self._want({self._lists.running: self._entry(journal)})
-                    await self._update_lists()
-            if action in ("run", "run_as_due"):
+            action, found = decide(new, earlier)
+            if action == "take_due" and not await self._take_due(journal):
+                continue  # another retry has just taken it
+            if action in ("run", "take_due"):
                 self._is_retry = False
                 return None
-            if action == "join_once" and not (listed := await self._claim_one(earlier.overtaking)):
+            if action == "give_way" and not (found := await self._claim_overtaking(earlier.overtaking)):
                 return None
             self._is_retry = True
             await self.unlist()
-            if listed:
-                return listed
+            if found:
+                return found
             if action == "refuse":
                 raise PossibleDuplicate
             on_wait()
             await backoff.pause()
 
-    async def _claim_one(self, overtaking: list[Listed]) -> Listed | None:
-        """A retry repeats one request, however many equal ones it has overtaken."""
+    @property
+    def _seeks_original(self) -> bool:
+        """Whether the try is marked as a retry, and no due retry accounts for that."""
+        return self._new.marked and not self._new.was_due
+
+    async def _take_due(self, journal: str) -> bool:
+        self._new.was_due = await self._lists.take_due()
+        if self._new.was_due and journal:  # it has found the try that it repeats, and so has overtaken none
+            self._plan(self._lists.running, self._record(journal))
+            await self._listing.apply()
+        return self._new.was_due
+
+    async def _claim_overtaking(self, overtaking: list[EarlierTry]) -> EarlierTry | None:
+        """A retry repeats one request, so only one of the equal tries that it has overtaken may join it."""
         ours = self._owner.encode()
         for each in overtaking:
             if each.arrived_after(self._new.arrived):
-                name = f"overtaken:{each.entry.journal}"
-                _, record = await asyncio.gather(self._store.put(name, ours, MARKED_WINDOW, ""), self._store.get(name))
-                if record is None or record.value == ours:
+                name = f"overtaken:{each.record.journal}"
+                _, claim = await asyncio.gather(self._store.put(name, ours, MARKED_WINDOW, ""), self._store.get(name))
+                if claim is None or claim.value == ours:
                     return each
         return None
 
+    # Listing this try
+
     async def begin_takeover(self, journal: Journal) -> None:
+        """List the try as running, before it takes the earlier try's journal."""
         self._progress_at_takeover = _progress(journal)
-        overtakes = bool(self.earlier and self.earlier.kind == "broken")
-        await asyncio.gather(*map(self._lists.publish, await self._list_as_running(journal.name, overtakes=overtakes)))
+        joined = await self._list_as_running(journal.name, may_overtake=self._repeats("broken"))
+        await asyncio.gather(*map(self._lists.publish, joined))
 
     async def end_takeover(self) -> None:
-        if self.earlier and self.earlier.kind == "broken":
-            with suppress(StoreError):  # whoever reads the entry will see that it is outdated
+        """Unlist the broken try, whose run this one now owns."""
+        if self.earlier and self._repeats("broken"):
+            with suppress(StoreError):  # whoever reads its entry will see that it is outdated
                 await self._lists.remove_broken(self.earlier)
 
     def list_as_broken(self, journal: Journal, *, expects_retry: bool) -> Awaitable[object]:
-        """A resume that got nowhere does not renew the time for which the run is kept for its retry."""
-        entry = self._entry(journal.name)
-        entry.expects_retry = expects_retry
-        if self.earlier and self.earlier.kind != "running" and _progress(journal) == self._progress_at_takeover:
-            entry.backdated = _now() - self.earlier.ended_at
-        self._want({BROKEN: entry})
-        return self._heartbeat.record(self._update_lists)
+        """Leave the run for a retry. After a resume that got nowhere, it is kept no longer than it would have been."""
+        record = self._record(journal.name)
+        record.expects_retry = expects_retry
+        if self.earlier and not self._repeats("running") and _progress(journal) == self._progress_at_takeover:
+            record.backdated = _now() - self.earlier.ended_at
+        self._plan(BROKEN, record)
+        return self._heartbeat.record(self._listing.apply)
 
     def list_as_answered(self, journal: Journal) -> Awaitable[object]:
-        """A replay does not renew the time for which the answer is kept."""
-        self._want({} if self.earlier and self.earlier.kind == "answered" else {ANSWERED: self._entry(journal.name)})
-        return self._heartbeat.record(self._update_lists)
+        """Keep the answer for a retry. After a replay, it is kept no longer than it would have been."""
+        self._plan(None if self._repeats("answered") else ANSWERED, self._record(journal.name))
+        return self._heartbeat.record(self._listing.apply)
 
     async def unlist(self) -> None:
-        self._want({})
-        await self._update_lists()
+        self._listing.plan(None)
+        await self._listing.apply()
 
     async def note_failure(self, error: ApiError) -> None:
-        """The try has failed before any write, so its retry must not be taken for that of another."""
+        """Note that the try has failed before any write, so that its retry is not taken for that of another."""
         new = self._new
-        if not invites_retry(error):  # it is retried only if the error is lost on its way
-            if not (new.named or self._is_retry):
+        if self._is_retry:
+            return
+        if not invites_retry(error):
+            if not new.named:
                 await self._lists.note_rejection()
             return
-        # A marked try's failure says nothing of the tries before it, so it only passes on a retry that was due.
-        if new.marked and not new.was_due and not self._is_retry and error.status == 429:
+        # A marked try may repeat one that wrote. So its failure makes no retry due, and only passes on one that was.
+        if self._seeks_original and error.status == 429:
             new.was_due = await self._lists.take_due()
-        if self._is_retry or (new.marked and not new.was_due):
+        if self._seeks_original:
             return
         # Its client may have given up long before the gateway noticed, and its retry have come already.
         if not any(each.arrived_after(new.arrived) for each in await self._lists.others(OVERTAKING, self._owner)):
             await self._lists.add_due(self._owner, float(error.headers.get("retry-after", 0)) + RETRY_GRACE)
 
-    async def _list_as_running(self, journal: str, *, overtakes: bool, unexplained: bool = False) -> list[str]:
-        """Returns the names of the lists, which are yet to be published."""
-        entry, new = self._entry(journal), self._new
-        entry.unexplained = unexplained
-        names = [self._lists.running, *([OVERTAKING] if overtakes and new.marked and not new.was_due else [])]
-        self._wanted = dict.fromkeys(names, entry)
-        self._listed_in.update(names)
-        await asyncio.gather(*(self._lists.add(name, entry) for name in names))
-        return names
+    async def _list_as_running(self, journal: str, *, may_overtake: bool, unexplained: bool = False) -> list[str]:
+        record = self._record(journal)
+        record.unexplained = unexplained
+        return await self._listing.add_as_running(record, overtaking=may_overtake and self._seeks_original)
 
-    def _want(self, lists: dict[str, Try]) -> None:
-        """Say where the next `_update_lists` leaves the try. While it has a run, it stays listed as overtaking."""
-        overtaking = self._wanted.get(OVERTAKING) if lists and not self._new.was_due else None
-        self._wanted = lists | ({OVERTAKING: overtaking} if overtaking else {})
+    def _plan(self, list_name: str | None, record: TryRecord) -> None:
+        self._listing.plan(list_name, record, stays_overtaking=not self._new.was_due)
 
-    async def _update_lists(self) -> None:
-        """Safe to repeat after a failure."""
-        async with self._relisting:
-            wanted = self._wanted
-            for name in wanted.keys() & (BROKEN, ANSWERED):
-                self._listed_in.add(name)
-                await self._lists.add(name, wanted[name])
-                if name == BROKEN:
-                    await self._lists.publish(BROKEN)
-            left = self._listed_in - wanted.keys() - {ANSWERED}
-            await asyncio.gather(*(self._lists.remove(name, self._owner) for name in left))
-            self._listed_in -= left
+    def _repeats(self, kind: str) -> bool:
+        return self.earlier is not None and self.earlier.kind == kind
 
-    def _entry(self, journal: str) -> Try:
-        return Try(journal, self._owner, self._new.headers, _now() - self._new.arrived)
+    def _record(self, journal: str) -> TryRecord:
+        return TryRecord(journal, self._owner, self._new.headers, _now() - self._new.arrived)
 
 
 def _progress(journal: Journal) -> tuple[int, bool]:
