@@ -26,6 +26,7 @@ from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.limits.errors import STORE_UNAVAILABLE
 from gateway.memory.conversation import TOKEN_LENGTH
+from gateway.memory.conversation_ids import ConversationIds
 from gateway.memory.reads import ReadNotes
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Superseded
@@ -34,6 +35,7 @@ from gateway.runs.retries.errors import PossibleDuplicate
 from gateway.runs.state import tools_read
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
+from gateway.tools.tool import ConversationRef
 
 _REPLAYED = "idempotent-replayed"
 _CANNOT_FOLLOW = "Another try of this request has taken its place, so do not run the tool calls in this answer."
@@ -90,6 +92,7 @@ class Run(RequestTask):
         )
         self._loop = AgentLoop(self._context)
         self._notes: ReadNotes | None = None
+        self._ids: ConversationIds | None = None
 
     def client_left(self) -> None:
         self._ownership.client_left()
@@ -105,6 +108,8 @@ class Run(RequestTask):
                 raise ApiError(400, f"'tool_choice' names {name!r}, which is not on offer.", param="tool_choice")
         await self._loop.requester.admit(may_be_replay=bool(self._run_request.idempotency_key))
         await self._recall()
+        if not self._principal.is_named and self._services.catalog.has_caller_sessions:
+            await self._recall_conversation()
         if context.tools.searches:
             await context.tools.choose(memory.history, context.choice.named, context.executor.context)
         try:
@@ -124,6 +129,16 @@ class Run(RequestTask):
             self._notes = ReadNotes(services.store, self._principal, conversation, services.config.memory.ttl)
             earlier = await self._notes.recall(self._request.messages)
             self._context.executor.context.read_earlier = None if earlier is None else earlier | tools_read(rounds)
+
+    async def _recall_conversation(self) -> None:
+        """Tell this conversation from the key's others, by the client's session or else by its history."""
+        calls = self._context.executor.context
+        if self._request.session:
+            calls.conversation = ConversationRef(f"session:{self._request.session}")
+        elif self._run_request.remembers:
+            self._ids = ConversationIds(self._services.store, self._principal, await self._loop.memory.conversation())
+            await self._ids.recall()
+            calls.conversation = self._ids.ref(self._ownership.state)
 
     async def _lead(self) -> None:
         try:
@@ -149,6 +164,8 @@ class Run(RequestTask):
                 raise ApiError(424, _CANNOT_FOLLOW, code=424)
             with suppress(Superseded):
                 await run.join()
+                if self._ids:
+                    self._context.executor.context.conversation = self._ids.ref(run.state)
                 if run.state.rounds and not self._report.resumed:
                     self._report.outcome, headers[_REPLAYED] = "replayed", "true"
                 if not self._context.calls.named:
@@ -180,6 +197,8 @@ class Run(RequestTask):
             await self._loop.memory.keep(rounds, encoder.text, self._loop.returned, token)
         if self._notes and (earlier := context.executor.context.read_earlier) is not None:
             await self._notes.keep(earlier | self._ownership.state.tools_read(), encoder.text, self._loop.returned)
+        if self._ids:
+            await self._ids.keep(self._ownership.state, encoder.text, self._loop.returned)
         encoder.finish(response, self._loop.returned)
         if self._services.config.record_content:
             self._report.prompt, self._report.answer = self._request.messages[-1].text, encoder.text

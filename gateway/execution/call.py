@@ -12,7 +12,7 @@ from gateway.limits import Meter
 from gateway.runs.ownership import Ownership
 from gateway.runs.state import CallPath
 from gateway.telemetry.report import Report, Step
-from gateway.tools.tool import Tool
+from gateway.tools.tool import ConversationRef, Tool
 
 
 @dataclass(slots=True, eq=False)
@@ -74,6 +74,7 @@ class CallContext:
     read_earlier: frozenset[str] | None = None
     # The calls that earlier turns queued, unless they came to nothing: each one's tool by its approval, oldest first.
     queued_earlier: dict[str, str] = field(default_factory=dict)
+    conversation: ConversationRef | None = None  # only for a caller who names no end user
     direct: bool = False  # the client made the call itself, which takes a grant of its own
     stopping: bool = False  # no new write may start
     permits: asyncio.Semaphore = field(init=False)
