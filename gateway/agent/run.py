@@ -20,7 +20,7 @@ from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.request import ClientRequest
 from gateway.core.responder import Responder
 from gateway.core.threads import to_thread_if_large
-from gateway.execution.approvals.detached import refresh_queued
+from gateway.execution.approvals.results import refresh_queued
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services

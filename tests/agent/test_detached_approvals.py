@@ -136,6 +136,16 @@ def test_unnamed_people_never_share_an_approval(replica, model, api, dedupe, sta
     assert (len(refunds(api)), answer(gateway, key=APP)["statuses"]) == (approvals, ["queued"])
 
 
+def test_of_equal_calls_that_unnamed_people_make_at_once_only_one_is_queued(replica, model, store_url, background):
+    pair, together = (replica(store=store_url), replica(store=store_url)), Say(calls=[refund()], pause=(gate := Gate()))
+    model.script(lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else together)
+    race = [background(answer, gateway, key=APP, temperature=n) for n in (0, 1, 2) for gateway in pair]
+    eventually(lambda: len(model.seen) == len(race))
+    gate.open()
+    ran = sorted((call["status"], call.get("approval_id")) for asked in race for call in asked.result()["ran"])
+    assert ran == [("denied", None)] * 5 + [("queued", each["id"]) for each in pending(pair[0])]
+
+
 def test_an_unnamed_conversation_joins_the_call_that_it_queued_itself(replica):
     gateway = replica()
     with gateway.client(APP).chat.completions.stream(model="m", messages=QUESTION) as stream:

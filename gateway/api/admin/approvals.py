@@ -11,6 +11,7 @@ from gateway.api.json_response import json_response
 from gateway.auth.principal import Principal
 from gateway.core.messages import Json
 from gateway.execution.approvals import ApprovalStatus
+from gateway.execution.approvals.listing import find_approvals
 from gateway.execution.approvals.records import not_found
 
 router = APIRouter()
@@ -35,7 +36,8 @@ async def list_approvals(
     status: Literal[ApprovalStatus, "all"] = "pending",
     limit: Annotated[int | None, Query(ge=1)] = None,
 ) -> Response:
-    found = await gateway.approvals.find(None if status == "all" else status, lambda a: a.may_decide(who), limit)
+    found = await find_approvals(gateway.approvals, [status], lambda each: each.may_decide(who), limit)
+    found.sort(key=lambda each: each.created_at)
     return json_response({"object": "list", "data": [approval.view() for approval in found]})
 
 

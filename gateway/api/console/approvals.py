@@ -17,17 +17,19 @@ from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.core.reading import BAD_JSON
 from gateway.execution.approvals import Approval
+from gateway.execution.approvals.listing import find_approvals
 from gateway.execution.approvals.parties import Parties
 from gateway.store.base import StoreError
 
 router = APIRouter()
 
 _MOST = 200  # the newest
+_DECIDED = ("approved", "denied", "expired", "withdrawn")
 _LOOK_EVERY = 0.5  # seconds; another replica may have changed them, so only the store knows
 
 
 async def pending_approvals(gateway: Gateway, who: Principal) -> list[Approval]:
-    return await gateway.approvals.find("pending", lambda each: _is_visible(each, who), _MOST)
+    return await find_approvals(gateway.approvals, ["pending"], lambda each: _is_visible(each, who), _MOST)
 
 
 @router.get("/approvals")
@@ -44,13 +46,14 @@ async def one(gateway: CurrentGateway, who: CurrentPrincipal, id: str = "") -> R
 
 @router.get("/decided")
 async def decided(gateway: CurrentGateway, who: CurrentPrincipal, q: str = "", status: str = "") -> Response:
-    words = q.lower().split()
+    """The latest decided first."""
+    words, statuses = q.lower().split(), [each for each in _DECIDED if status in ("", each)]
 
-    def wanted(each: Approval) -> bool:
-        is_listed = each.status != "pending" and status in ("", each.status)
-        return is_listed and (not words or all(map(_searched(each).__contains__, words)))
+    def matches(each: Approval) -> bool:
+        return not words or all(map(_searched(each).__contains__, words))
 
-    found = (await gateway.approvals.find(None, lambda each: _is_visible(each, who), _MOST + 1, wanted))[::-1]
+    found = await find_approvals(gateway.approvals, statuses, lambda each: _is_visible(each, who), _MOST + 1, matches)
+    found.reverse()
     return reply(approvals=[each.view() | {"request": None} for each in found[:_MOST]], more=len(found) > _MOST)
 
 

@@ -60,7 +60,7 @@ async def run(gateway: CurrentGateway, who: CurrentPrincipal, id: str = "") -> R
 
 
 async def _not_ended(gateway: Gateway, who: Principal) -> list[RunSummary]:
-    paused = [RunSummary.paused_for(each) for each in await pending_approvals(gateway, who) if each.sleepers]
+    paused = [RunSummary.paused_for(each) for each in await pending_approvals(gateway, who) if each.paused_runs]
     return await runs_in_progress(gateway.store) + paused
 
 

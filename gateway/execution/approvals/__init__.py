@@ -1,7 +1,7 @@
-"""Calls that are held until someone decides.
+"""Tool calls that are held until someone approves them.
 
-`rules` says whether a call is held. `gate` asks, waits and claims the approval for the executor. A *detached* approval
-outlives its run: `detached` has what runs are told of it, and `worker` sends it. The rest is the stored record.
+An *attached* approval lasts while its run waits, and that run sends the call. A *detached* one outlives its run: the
+model is told that the call is `queued`, and a background worker sends it. Read state.py, gate.py and worker.py first.
 """
 
 from gateway.execution.approvals.records import Approvals

@@ -1,4 +1,4 @@
-"""Wakes the calls that wait for an approval. However many they are, one task reads one short feed for them all."""
+"""Wakes the runs that wait for an approval. Each change adds an id to a short stored list, which one task polls."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -7,18 +7,17 @@ from contextlib import contextmanager, suppress
 from gateway.store.base import Store, StoreError
 
 _FEED = "approvals:changes"
-_LENGTH = 256
-_LIFETIME = 3600
-_POLL = 0.1
+_LENGTH, _LIFETIME = 256, 3600  # how many changes it keeps, and for how many seconds
+_POLL_EVERY = 0.1
 
 
 class ChangeFeed:
     def __init__(self, store: Store, config: Callable[[], object]) -> None:
-        """Everyone is woken when `config` gives a new value, since a grant or a rule may have changed."""
+        """`config` gives a new object after a reload. That wakes everyone, since a grant may have gone."""
         self._store = store
         self._config = config
-        self._watchers: dict[str, list[asyncio.Event]] = {}
-        self._reading: asyncio.Task[None] | None = None
+        self._watchers: dict[asyncio.Event, str] = {}  # with the id of the approval that each watches
+        self._polling: asyncio.Task[None] | None = None
 
     def publish(self, approval_id: str) -> asyncio.Future[None]:
         return self._store.enter(_FEED, self._store.new_id(), approval_id.encode(), _LIFETIME, _LENGTH)
@@ -31,37 +30,28 @@ class ChangeFeed:
     @contextmanager
     def watch(self, approval_id: str) -> Iterator[asyncio.Event]:
         """The event is set whenever the approval may have changed. Clear it before reading the approval."""
-        event = asyncio.Event()
-        self._watchers.setdefault(approval_id, []).append(event)
-        self._reading = self._reading or asyncio.create_task(self._read())
+        self._watchers[event := asyncio.Event()] = approval_id
+        self._polling = self._polling or asyncio.create_task(self._poll())
         try:
             yield event
         finally:
-            self._watchers[approval_id].remove(event)
-            if not self._watchers[approval_id]:
-                del self._watchers[approval_id]
-            if self._reading and not self._watchers:
-                self._reading.cancel()
-                self._reading = None
+            del self._watchers[event]
+            if self._polling and not self._watchers:
+                self._polling.cancel()
+                self._polling = None
 
-    async def _read(self) -> None:
-        seen, config = None, self._config()
+    async def _poll(self) -> None:
+        seen, config = "", None
         while True:
-            if config is not self._config():
-                config = self._config()
-                self._wake(list(self._watchers))
             with suppress(StoreError):
-                if await self.latest() != seen:
+                if await self.latest() != seen or config is not self._config():
                     entries = await self._store.entries(_FEED, _LENGTH)
                     members = [entry.member for entry in entries]
-                    if seen and seen in members:
-                        self._wake([entry.value.decode() for entry in entries[members.index(seen) + 1 :]])
-                    else:
-                        self._wake(list(self._watchers))
-                    seen = members[-1] if members else ""
-            await asyncio.sleep(_POLL)
-
-    def _wake(self, approval_ids: list[str]) -> None:
-        for approval_id in approval_ids:
-            for event in self._watchers.get(approval_id, ()):
-                event.set()
+                    changed = set(self._watchers.values())  # after a reload, or if some changes were missed
+                    if seen in members and config is self._config():
+                        changed = {entry.value.decode() for entry in entries[members.index(seen) + 1 :]}
+                    for event, approval_id in self._watchers.items():
+                        if approval_id in changed:
+                            event.set()
+                    seen, config = members[-1] if members else "", self._config()
+            await asyncio.sleep(_POLL_EVERY)

@@ -9,19 +9,11 @@ from gateway.config.approvals import Deciders
 
 
 class Parties(Struct, omit_defaults=True, kw_only=True):
-    """The lists of approvals hold this part of each, so that nobody's listing has to load other people's."""
-
     name: str  # the tool's
     key: str
     user: str | None
     person: Person | None = None  # the end user, if they were verified
     deciders: Deciders
-
-    def parties(self) -> "Parties":
-        """Only these fields, and of a person's claims only those that identify them."""
-        if person := self.person:
-            person = Person(person.issuer, person.name, frozenset(), person.identifying_claims, person.only_issuer)
-        return Parties(name=self.name, key=self.key, user=self.user, person=person, deciders=self.deciders)
 
     def may_decide(self, who: Principal) -> bool:
         """A verified person cannot approve their own call, even if its app only asserted their name."""
@@ -38,3 +30,16 @@ class Parties(Struct, omit_defaults=True, kw_only=True):
     def _is_caller(self, who: Principal) -> bool:
         is_same_key = who.key.name == self.key or (who.key.is_team_key and self.key.startswith(TEAM_KEY_PREFIX))
         return is_same_key and who.user_id == (self.person.id if self.person else self.user)
+
+
+class Listed(Parties, omit_defaults=True, kw_only=True):
+    """What a list of approvals holds of each, so that a listing need not load those that it leaves out."""
+
+    pending_until: float = 0  # time alone cannot end it before this
+
+    @classmethod
+    def of(cls, parties: Parties, pending_until: float) -> "Listed":
+        if person := parties.person:  # without their groups and other claims, which can be large
+            person = Person(person.issuer, person.name, frozenset(), person.identifying_claims, person.only_issuer)
+        name, key, user, deciders = parties.name, parties.key, parties.user, parties.deciders
+        return cls(name=name, key=key, user=user, person=person, deciders=deciders, pending_until=pending_until)

@@ -20,9 +20,9 @@ def holds(rule: ApprovalConfig, arguments: Json, call: ServerCall, context: Call
         return True
     if rule.after is None:
         return False
-    if context.read_earlier is None:
+    if context.read_earlier is None:  # anything may have been read
         return True
-    if call.read_before is None:  # what another loop reads later cannot have led to this call
+    if call.read_before is None:  # judged once: what a sub-agent reads afterwards cannot have led to this call
         call.read_before = context.run.state.tools_read(before=call.path)
     return any(map(any_of(rule.after), context.read_earlier | call.read_before))
 
@@ -39,7 +39,7 @@ def _is_false(condition: str, arguments: Json, principal: Principal) -> bool:
 
 
 class _Strict(TreeInterpreter):
-    """`<` or `>` on an absent value raises ValueError, where JMESPath gives a null that `||` or a filter can hide."""
+    """Raises ValueError for `<` or `>` on an absent value. JMESPath gives null, which `||` could turn into false."""
 
     def visit_comparator(self, node: Any, value: Any) -> Any:
         if (result := super().visit_comparator(node, value)) is None:

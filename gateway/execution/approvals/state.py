@@ -1,58 +1,63 @@
-"""Every state of an approval, and every change to it. No I/O.
+"""An approval as it is stored, and every change to it. No I/O.
 
-                decide                 claim               settle
-    pending ------------> approved ------------> sending ----------> an outcome
-       |                     |     <------------    |
-       |                     |   settle, if unsent  +--------------> unknown, if the sender dies
+                decide                claim             settle
+    pending ------------> approved ----------> sending ----------> the call's outcome
+       |                     |    <----------     |
+       |                     | settle, if unsent  +--------------> the outcome `unknown`, if the sender dies
        +--> denied, expired  |
-       +---------------------+--> withdrawn, if it is not detached and nobody has waited for a minute,
-                                  or if every run that asked for it was a background one, and is cancelled
+       +---------------------+--> withdrawn, once no run wants the call
 
-A call leaves only after its claim has been stored. A detached call is claimed once, by any replica's background worker.
-Any other is claimed by the run that waits for it, and again if that run is resumed: there the run's journal decides.
-
-Each change that a webhook reports adds an event to the outbox, so the two are stored together or not at all.
+A call leaves only after its claim is stored. A detached call is claimed once. An attached one may be claimed again by a
+retry of its run, whose journal keeps it from being sent twice. Each change that the webhook reports adds an event to
+the approval's own outbox, so that a crash cannot store one without the other.
 """
 
 import time
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.audit.entries import Decided
 from gateway.core.messages import Json, Status
 from gateway.execution.approvals.parties import Parties
 from gateway.webhooks.delivery import Event
 
-WITHDRAWN_AFTER = 60  # seconds in which a retry can still take the place of a client that left
-CHECK_EVERY = 5  # seconds between checks that a sender or a waiting run is alive
-PATIENCE = 600  # seconds for which an approved detached call waits for room in a limit, or for its MCP server
+WITHDRAWN_AFTER = 60  # seconds for which an attached approval outlasts its client, who may retry
+CHECK_EVERY = 5  # seconds between checks that its sender and its waiters are alive
+MAX_SEND_DELAY = 600  # seconds for which an approved detached call waits for room in a limit, or for its MCP server
 
 ApprovalStatus = Literal["pending", "approved", "denied", "expired", "withdrawn"]
+
+_OUTCOME_SUMMARIES: dict[Status, str] = {
+    "ok": "It was sent, and succeeded.",
+    "failed": "It failed, and changed nothing.",
+    "unknown": "It may or may not have happened. Check with the API.",
+    "cached": "Not sent: a cached result answered it.",
+    "duplicate": "Not sent: the same write had already been made.",
+    "limited": "Not sent, although it was approved: a limit refused it.",
+}
 
 
 class Decision(Struct):
     approve: bool
-    by: str | None  # a key's or a verified person's name; None if nobody decided in time
+    by: str | None  # a key's or a verified person's name; None if the approval expired
     reason: str | None = None
     at: float = 0
 
 
-class StoredCall(Struct):
-    """What else it takes to build a detached call's request again. It holds no secret."""
+class DetachedCall(Struct):
+    """What a worker needs, besides the arguments, to send the call as its run would have. It holds no secret."""
 
     idempotency_key: str
     headers: dict[str, str]  # those of the client's that the tool forwards
-    origin: str  # a digest of the run and the call that asked
-    scope: str  # the caller's, since only they may be given the result
+    origin: str  # identifies the call that asked for the approval, as opposed to equal calls that joined it
+    scope: str  # the asker's `Principal.scope`; a caller with another is not given the result
     model: str = ""  # the asking run's, for usage
     call_id: str = ""  # as the client knows the call, for the audit trail
     follows: list[str] = []  # for a sequential service: the approvals that its conversation had queued before it
 
 
 class Approval(Parties, omit_defaults=True, kw_only=True):
-    """`waiters` and `sender` are heartbeat tokens, so that a dead worker's can be found."""
-
     format: int
     id: str
     arguments: str
@@ -61,21 +66,21 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
     request_id: str
     created_at: float
     expires_at: float
-    detached: StoredCall | None = None
+    detached: DetachedCall | None = None
     direct: bool = False  # the client made the call itself, which takes a grant of its own
     decision: Decision | None = None
     withdrawn: bool = False
-    runs: list[str] = []  # the ids of those that asked for it or joined it, and have not been cancelled
-    waiters: list[str] = []
-    sleepers: list[tuple[str, str]] = []  # the queue and member of each background run to wake when it ends
-    run_ends_at: float | None = None  # when the latest waiting run times out
-    left_at: float = 0  # when the last waiter left
-    sender: str = ""
-    outcome: Status | None = None
+    runs: list[str] = []  # the ids of the runs that want the call
+    waiters: list[str] = []  # a heartbeat token for each run that is waiting now
+    paused_runs: list[tuple[str, str]] = field(default=[], name="sleepers")  # each background run's queue and member
+    run_ends_at: float | None = None  # when the latest waiter's run times out
+    left_at: float = 0  # when a waiter last left
+    sender: str = ""  # the heartbeat token of whoever has claimed the call
+    outcome: Status | None = None  # set once the approval has ended, in whatever way
     cause: str | None = None  # of an outcome that is `failed` or `unknown`, such as "HTTP 500"
     ended_at: float = 0
-    outbox: list[Event] = []
-    events: int = 0  # how many there have been
+    outbox: list[Event] = []  # the webhook's events that have not been delivered
+    event_count: int = field(default=0, name="events")
 
     @property
     def status(self) -> ApprovalStatus:
@@ -86,8 +91,7 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
         return "approved" if self.decision.approve else "denied" if self.decision.by else "expired"
 
     @property
-    def is_unsent(self) -> bool:
-        """Whether it is approved, and nobody has begun to send it."""
+    def awaits_sender(self) -> bool:
         return self.status == "approved" and not (self.sender or self.outcome)
 
     @property
@@ -96,98 +100,108 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
 
     @property
     def decided(self) -> Decided:
-        """For the audit trail."""
+        """Who decided and why, in the audit trail's form."""
         decision = self.decision or Decision(False, None)
         return Decided(self.id, decision.by, decision.reason)
 
     def can_wait(self, seconds: float | None) -> bool:
-        """Whether a detached call stays approved when a limit will have room in `seconds`. None: it never will."""
-        return seconds is not None and seconds < PATIENCE and time.time() < self.expires_at + PATIENCE
+        """Whether a detached call waits for a limit that will have room in `seconds` (None: never)."""
+        return seconds is not None and seconds < MAX_SEND_DELAY and time.time() < self.expires_at + MAX_SEND_DELAY
 
     def next_check(self) -> float | None:
-        """The seconds until a worker must look at it, if nothing changes before then. None if it has ended."""
+        """The seconds until a worker must look at it again, if nothing changes first. None if it has ended."""
         if self.outcome:
             return None
         times = [self.expires_at] if self.status == "pending" else []
-        if self.sender or self.waiters or (self.detached and self.is_unsent):
+        if self.sender or self.waiters or (self.detached and self.awaits_sender):
             times.append(time.time() + CHECK_EVERY)
         elif not self.detached:
-            times.append(self._withdrawn_at())
+            times.append(self._abandoned_at())
         return min(times) - time.time()
 
-    def ask(self) -> None:
-        self._announce("requested")
+    # Runs come and go
 
-    def add_waiter(self, waiter: str, run: str, run_ends_at: float) -> None:
-        if waiter not in self.waiters and not self.outcome:
-            if run not in self.runs:
-                self.runs.append(run)
-            self.waiters.append(waiter)
+    def add_waiter(self, token: str, run_id: str, run_ends_at: float) -> None:
+        if token not in self.waiters and not self.outcome:
+            if run_id not in self.runs:
+                self.runs.append(run_id)
+            self.waiters.append(token)
             self.run_ends_at = run_ends_at
 
-    def wake(self, queue: str, member: str) -> None:
-        """Have the member made due once the approval has ended."""
-        if (queue, member) not in self.sleepers and not self.outcome:
-            self.sleepers.append((queue, member))
-
-    def withdraw(self) -> None:
-        """Nobody wants the call any more. That is too late once it is on its way."""
-        if not (self.outcome or self.sender):
-            self.withdrawn = True
-            self._end("denied", "withdrawn")
-
-    def give_up(self, run: str) -> None:
-        """The run no longer wants the call. Any other run has told its user that the call is queued."""
-        if run in self.runs and not self.outcome:
-            self.runs.remove(run)
-            if not self.runs:
-                self.withdraw()
-
-    def leave(self, waiter: str) -> None:
-        if waiter in self.waiters:
-            self.waiters.remove(waiter)
+    def remove_waiter(self, token: str) -> None:
+        if token in self.waiters:
+            self.waiters.remove(token)
             self.left_at = time.time()
+
+    def wake(self, queue: str, member: str) -> None:
+        """Have a paused background run made due in its queue once the approval has ended."""
+        if (queue, member) not in self.paused_runs and not self.outcome:
+            self.paused_runs.append((queue, member))
+
+    def give_up(self, run_id: str) -> None:
+        """A background run was stopped. The call is withdrawn, unless another run wants it or it is being sent."""
+        if run_id in self.runs and not self.outcome:
+            self.runs.remove(run_id)
+            if not (self.runs or self.sender):
+                self._withdraw()
+
+    # The transitions in the diagram
 
     def decide(self, approve: bool, by: str, reason: str | None) -> None:
         self.decision = Decision(approve, by, reason, time.time())
         if approve:
-            self._announce("decided")
+            self.announce("decided")
         else:
             self._end("denied", "decided")
 
-    def advance(self) -> None:
-        """Make the changes that only take time."""
-        now = time.time()
-        if self.status == "pending" and now >= self.expires_at:
+    def end_if_overdue(self) -> None:
+        is_abandoned = not (self.outcome or self.detached or self.sender or self.waiters)
+        if self.status == "pending" and time.time() >= self.expires_at:
             self.decision = Decision(False, None)
             self._end("denied", "expired")
-        elif not (self.outcome or self.detached or self.sender or self.waiters) and now >= self._withdrawn_at():
-            self.withdraw()
+        elif is_abandoned and time.time() >= self._abandoned_at():
+            self._withdraw()
 
-    def claim(self, sender: str) -> None:
-        if self.is_unsent or (self.status == "approved" and not self.detached):
-            self.sender, self.outcome = sender, None
+    def claim(self, token: str) -> None:
+        if self.awaits_sender or (self.status == "approved" and not self.detached):
+            self.sender, self.outcome = token, None
 
-    def settle(self, sender: str, outcome: Status | None, cause: str | None = None) -> None:
-        """`outcome` is None if the call was not sent, and may be later. One who was thought dead may still report."""
-        self.leave(sender)
-        if outcome is None and self.sender == sender:
+    def settle(self, token: str, outcome: Status | None, cause: str | None = None) -> None:
+        """Record how the call ended; None frees it for a later claim. A sender that was taken for dead still may."""
+        self.remove_waiter(token)
+        if outcome is None and self.sender == token:
             self.sender, self.outcome = "", None
-        elif outcome and outcome != self.outcome and (self.sender == sender or self.is_unsent):
+        elif outcome and outcome != self.outcome and (self.sender == token or self.awaits_sender):
             self.cause = cause
             self._end(outcome, "completed")
 
-    def forget(self, dead: str) -> None:
-        """The waiter or sender with this token has died."""
-        self.leave(dead)
-        if self.sender == dead and not self.outcome:
+    def note_death(self, token: str) -> None:
+        self.remove_waiter(token)
+        if self.sender == token and not self.outcome:
             self._end("unknown", "completed")
 
-    def delivered(self, event_id: str) -> None:
+    def _abandoned_at(self) -> float:
+        return max(self.left_at, self.created_at) + WITHDRAWN_AFTER
+
+    def _withdraw(self) -> None:
+        self.withdrawn = True
+        self._end("denied", "withdrawn")
+
+    def _end(self, outcome: Status, event: str) -> None:
+        self.outcome, self.ended_at = outcome, time.time()
+        self.announce(event)
+
+    # What the API and the webhook show
+
+    def announce(self, event: str) -> None:
+        event_id = self.id if event == "requested" else f"{self.id}_{self.event_count}"
+        self.outbox.append(Event(event_id, f"approval.{event}", time.time(), self.view()))
+        self.event_count += 1
+
+    def remove_event(self, event_id: str) -> None:
         self.outbox = [event for event in self.outbox if event.id != event_id]
 
     def view(self) -> Json:
-        decision = self.decision or Decision(False, None)
         run_ends_at = None if self.detached else self.run_ends_at
         return {
             "id": self.id,
@@ -202,10 +216,10 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
             "created_at": int(self.created_at),
             "expires_at": int(min(self.expires_at, run_ends_at or self.expires_at)),
             "detached": bool(self.detached),
-            "caller_waiting": bool(self.waiters or self.sleepers) and not self.outcome,
-            "decided_by": decision.by,
-            "decided_at": int(decision.at) or None,
-            "reason": decision.reason,
+            "caller_waiting": bool(self.waiters or self.paused_runs) and not self.outcome,
+            "decided_by": self.decided.decided_by,
+            "decided_at": int(self.decision.at) if self.decision and self.decision.at else None,
+            "reason": self.decided.reason,
             "outcome": self.outcome,
             "cause": self.cause if self.outcome else None,
         }
@@ -216,7 +230,7 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
         if self.status not in ("pending", "approved"):
             return f"Not sent: it {'expired' if self.status == 'expired' else f'was {self.status}'}."
         if self.outcome:
-            return _ENDINGS.get(self.outcome, "Not sent, although it was approved.")
+            return _OUTCOME_SUMMARIES.get(self.outcome, "Not sent, although it was approved.")
         if self.sender:
             return "It is being sent."
         condition = "If approved, it" if self.status == "pending" else "It"
@@ -225,25 +239,3 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
         if self.waiters:
             return f"Not sent yet. {condition} will be sent only if its caller is still waiting."
         return f"Not sent: its caller has left. {condition} will be sent only if they retry within a minute of leaving."
-
-    def _withdrawn_at(self) -> float:
-        return max(self.left_at, self.created_at) + WITHDRAWN_AFTER
-
-    def _end(self, outcome: Status, event: str) -> None:
-        self.outcome, self.ended_at = outcome, time.time()
-        self._announce(event)
-
-    def _announce(self, event: str) -> None:
-        name = f"{self.id}_{self.events}" if self.events or event != "requested" else self.id
-        self.outbox.append(Event(name, f"approval.{event}", time.time(), self.view()))
-        self.events += 1
-
-
-_ENDINGS: dict[Status, str] = {
-    "ok": "It was sent, and succeeded.",
-    "failed": "It failed, and changed nothing.",
-    "unknown": "It may or may not have happened. Check with the API.",
-    "cached": "Not sent: a cached result answered it.",
-    "duplicate": "Not sent: the same write had already been made.",
-    "limited": "Not sent, although it was approved: a limit refused it.",
-}

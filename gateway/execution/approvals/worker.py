@@ -9,10 +9,10 @@ from gateway.auth.principal import Principal
 from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
 from gateway.core.tasks import cancel_and_wait
-from gateway.execution.approvals.detached import keep_result
 from gateway.execution.approvals.gate import ClaimLost
 from gateway.execution.approvals.records import QUEUE
-from gateway.execution.approvals.state import CHECK_EVERY, PATIENCE, Approval
+from gateway.execution.approvals.results import keep_result
+from gateway.execution.approvals.state import CHECK_EVERY, MAX_SEND_DELAY, Approval
 from gateway.execution.call import CallContext
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
@@ -25,7 +25,7 @@ from gateway.tools.tool import Refused
 from gateway.webhooks.alerts import ALERT_PREFIX, post_alert
 from gateway.webhooks.delivery import OUTBOX, TIMEOUT
 
-_POLL, _BUSY_POLL = 0.25, 0.02
+_POLL, _BUSY_POLL = 0.25, 0.02  # seconds between polls, after one that found nothing and after one that found work
 _RARE_POLL = 60  # when no tool needs approval, since an earlier config may have left some queued
 
 
@@ -33,16 +33,11 @@ class ApprovalWorker:
     def __init__(
         self,
         store: Store,
-        services: Callable[[], AbstractContextManager[Services]],
-        report: Callable[[str], AbstractContextManager[Report]],
+        services: Callable[[], AbstractContextManager[Services]],  # the latest config's, kept open for the block
+        report: Callable[[str], AbstractContextManager[Report]],  # one for a request id, recorded after the block
     ) -> None:
-        """`services` gives the current config's services, and keeps their MCP servers open until its block ends.
-
-        `report` gives a report under a request id, and records it when its block ends.
-        """
-        self._report = report
-        self._store = store
         self._services = services
+        self._report = report
         self._queues = (
             QueueWorker(store, QUEUE, CHECK_EVERY, self._check),
             QueueWorker(store, OUTBOX, TIMEOUT + CHECK_EVERY, self._post),
@@ -69,55 +64,53 @@ class ApprovalWorker:
                     is_busy = any(await asyncio.gather(*(queue.poll() for queue in self._queues)))
 
     async def _check(self, approval_id: str) -> float | None:
+        """Do whatever an approval's state calls for. Returns the seconds until the next check, or None for none."""
         with self._services() as services:
-            approval = await services.approvals.update(approval_id)
-            if not approval:
+            if not (approval := await services.approvals.update(approval_id)):  # which stores any timeout
                 return None
-            if approval.status != "pending":  # whoever ended it may have died before recording that
+            if approval.status != "pending":  # whoever decided it may have died before recording that
                 await services.approvals.record_decision(approval)
-            for queue, member in approval.sleepers if approval.outcome else ():
-                await self._store.schedule(queue, member, 0)
+            for queue, member in approval.paused_runs if approval.outcome else ():
+                await services.store.schedule(queue, member, 0)
             if approval.outbox:
-                await self._store.schedule(OUTBOX, f"{approval_id} {approval.outbox[0].id}", 0, expect=0)
-            if approval.detached and approval.is_unsent and await _has_its_turn(services, approval):
+                await services.store.schedule(OUTBOX, f"{approval_id} {approval.outbox[0].id}", 0, expect=0)
+            if approval.detached and approval.awaits_sender and not await _awaits_earlier_call(services, approval):
                 with self._report(approval.request_id) as report:
                     await _send(services, approval, report)
             elif not approval.outcome and (approval.sender or approval.waiters):
                 await services.approvals.update(approval_id, check_alive=True)
-            return approval.next_check()  # any change above has made it due at once
+            return approval.next_check()  # ignored if anything above changed it, which makes it due at once
 
     async def _post(self, member: str) -> float | None:
+        """Post an alert, or an approval's oldest event. Returns the seconds until the next try, or None for none."""
         with self._services() as services:
             if member.startswith(ALERT_PREFIX):
-                return await post_alert(self._store, services.alert_webhook, member)
+                return await post_alert(services.store, services.alert_webhook, member)
             approval_id, event_id = member.split()
             approval, webhook = await services.approvals.update(approval_id), services.webhook
             if not (approval and approval.outbox and approval.outbox[0].id == event_id):
                 return None
             if webhook and (pause := await webhook.deliver(approval.outbox[0], approval_id=approval_id)):
                 return pause
-            await services.approvals.update(approval_id, lambda approval: approval.delivered(event_id))
+            await services.approvals.update(approval_id, lambda approval: approval.remove_event(event_id))
             return None
 
 
-async def _has_its_turn(services: Services, approval: Approval) -> bool:
-    """Whether the calls that were queued before it, for the same sequential service, have ended in any way."""
+async def _awaits_earlier_call(services: Services, approval: Approval) -> bool:
+    """Whether a call that its conversation queued before it, for the same sequential service, has yet to end."""
     tool = services.catalog.tools.get(approval.name)
     follows = approval.detached.follows if approval.detached else []
-    others = await asyncio.gather(*(services.approvals.get(id) for id in follows if id != approval.id))
-    return not (tool and any(each and not each.outcome and each.name in tool.service.tools for each in others))
+    earlier = await asyncio.gather(*(services.approvals.get(id) for id in follows if id != approval.id))
+    return any(tool and each and not each.outcome and each.name in tool.service.tools for each in earlier)
 
 
 async def _send(services: Services, approval: Approval, report: Report) -> None:
-    """Send a detached call through the executor, as its caller, under the config of the moment.
-
-    If it cannot be sent just now, the approval stays as it is, to be tried again, and no step of `report` ends.
-    """
+    """Put a detached call through the executor as its caller. If it cannot go just now, the next check tries again."""
     assert approval.decision and approval.detached
     if log.is_far_behind():  # the audit trail would refuse it, and only after its limits had been charged
         return
-    stored, user_id = approval.detached, approval.person.id if approval.person else approval.user
-    report.operation, report.model = "detached_call", stored.model
+    detached, user_id = approval.detached, approval.person.id if approval.person else approval.user
+    report.operation, report.model = "detached_call", detached.model
     report.key, report.team, report.user, report.user_id = approval.key, approval.team, approval.user, user_id
     await services.keys.refresh_for(approval.key)
     try:
@@ -125,29 +118,29 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
         tool = services.granted_tool(key, approval.name)
     except (ApiError, Refused) as error:
         result = error.result if isinstance(error, Refused) else ToolResult("denied", f"Not sent: {error.message}")
-        await _refuse(services, approval, result)
+        await _end_unsent(services, approval, result)
         step = report.begin("call", approval.name, 1)
         step.status, step.approval, step.end = result.status, approval.id, report.elapsed()
         return
-    if not tool.definition and time.time() < approval.decision.at + PATIENCE:
+    if not tool.definition and time.time() < approval.decision.at + MAX_SEND_DELAY:
         return  # an MCP tool, whose server has not answered this worker yet
-    caller = Principal(key, approval.user, stored.headers, person=approval.person)
+    caller = Principal(key, approval.user, detached.headers, person=approval.person)
     meter = services.limits.meter(caller)
     context = CallContext(caller, UnstoredRun(services, caller), meter, report, direct=approval.direct)
-    call = lone_call(context, tool, approval.arguments, stored.call_id)
-    call.approved, call.idempotency_key, call.step.approval = approval, stored.idempotency_key, approval.id
+    call = lone_call(context, tool, approval.arguments, detached.call_id)
+    call.approved, call.idempotency_key, call.step.approval = approval, detached.idempotency_key, approval.id
     try:
-        with services.heartbeat.beating(), suppress(ClaimLost, ApiError):  # it is looked at again in a few seconds
+        with services.heartbeat.beating(), suppress(ClaimLost, ApiError):  # an ApiError: a full limit, or an outage
             result = await execute_alone(ToolExecutor(services, context), call, tool)
-            if not result.approval:  # it was refused before it came to its approval
-                await _refuse(services, approval, result)
+            if not result.approval:  # it was refused before it reached its gate, which would have settled it
+                await _end_unsent(services, approval, result)
     finally:
         meter.close()
         if call.result:
             call.end(call.result.status, report, services.config.record_content)
 
 
-async def _refuse(services: Services, approval: Approval, result: ToolResult) -> None:
+async def _end_unsent(services: Services, approval: Approval, result: ToolResult) -> None:
     token = services.heartbeat.new_token()
     await keep_result(services, approval.id, result)
     await services.approvals.update(approval.id, lambda approval: approval.settle(token, result.status))
