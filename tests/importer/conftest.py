@@ -1,18 +1,17 @@
 import json
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from gateway.auth.keys import Keys
 from gateway.auth.principal import Principal
-from gateway.cli.main import app
 from gateway.config.load import load
 from gateway.config.yaml import parse
 from gateway.tools.catalog import Catalog
 from gateway.transport.pool import Pool
+from tests.harness.cli import toolway
+from tests.harness.tools import result_of
 
 
 @dataclass
@@ -46,8 +45,7 @@ class Imported:
 
     async def call(self, arguments, name=None):
         tool, caller = self.compiled(name)
-        attempt = await tool.prepare(json.dumps(arguments), caller, "key-1").send(20, {})
-        return (await attempt.follow_up(nullcontext) if attempt.follow_up else attempt).result
+        return await result_of(tool, arguments, caller)
 
 
 @pytest.fixture
@@ -61,7 +59,7 @@ async def imports(tmp_path, api):
             (tmp_path / "spec").write_bytes(spec if isinstance(spec, bytes) else json.dumps(spec).encode())
             spec = str(tmp_path / "spec")
         output = tmp_path / "shop.yaml"
-        result = CliRunner().invoke(app, ["import", spec, "-o", str(output), *options], catch_exceptions=False)
+        result = toolway("import", spec, "-o", output, *options)
         return Imported(result.exit_code, result.stderr, output, pool)
 
     yield run

@@ -1,3 +1,5 @@
+"""`toolway import`: its input, options, output and report."""
+
 import json
 import socket
 import threading
@@ -7,12 +9,12 @@ import pytest
 import uvicorn
 from fastapi import FastAPI, Query
 from pydantic import BaseModel
-from typer.testing import CliRunner
 
-from gateway.cli.main import app
 from gateway.config.yaml import parse
 from tests.harness.backend import eventually
+from tests.harness.cli import toolway
 from tests.harness.model import call, calls
+from tests.importer.specs import body
 
 YAML = """\
 openapi: 3.1.0
@@ -36,7 +38,7 @@ paths:
         json.dumps(parse(YAML.encode())).encode("utf-8-sig"),
     ],
 )
-async def test_a_description_as_people_save_it(imports, content):
+async def test_a_description_is_read_in_any_format_and_encoding(imports, content):
     data = imports(content).data
     assert data["base_url"] == "${SHOP_URL:-https://eu.shop.test/v1}"
     assert data["tools"]["shop_get_orders"] == {"description": "查询订单. See the guide.", "request": "GET /orders"}
@@ -60,15 +62,12 @@ async def test_what_cannot_be_imported_is_explained(imports, content, cause):
 
 
 async def test_each_skipped_operation_is_listed_with_its_reason(imports, spec):
-    def posts(media, schema):
-        return {"requestBody": {"content": {media: {"schema": schema}}}}
-
     upload = {"properties": {"photo": {"type": "string", "format": "binary"}}}
     flawed = {
-        "another file": posts("application/json", {"$ref": "other.yaml#/A"}),
-        "does not exist": posts("application/json", {"$ref": "#/nowhere"}),
-        "needs a file": posts("multipart/form-data", upload),
-        "image/png": posts("image/png", {}),
+        "another file": body({"$ref": "other.yaml#/A"}),
+        "does not exist": body({"$ref": "#/nowhere"}),
+        "needs a file": body(upload, "multipart/form-data"),
+        "image/png": body({}, "image/png"),
         "another server": {"servers": [{"url": "https://files.shop.test"}]},
         "'name' is missing": {"parameters": [{"in": "query"}]},
         "not a valid JSON Schema": {"parameters": [{"name": "a", "in": "query", "schema": {"multipleOf": "one"}}]},
@@ -102,7 +101,7 @@ async def test_names_are_valid_and_unique(imports, spec):
         (["--include", "POST *", "--include", "listUsers"], ["shop_post_orders", "shop_list_users"]),
     ],
 )
-async def test_filters(imports, spec, options, names):
+async def test_include_and_tag_choose_the_operations(imports, spec, options, names):
     orders = {"operationId": "listOrders", "tags": ["sales"]}
     described = spec({"GET /orders": orders, "POST /orders": {}, "GET /users": {"operationId": "listUsers"}})
     assert list(imports(described, *options).data["tools"]) == names
@@ -117,7 +116,7 @@ async def test_nothing_is_overwritten_unasked(imports, spec):
 
 def test_without_an_output_file_only_the_tool_file_goes_to_stdout(tmp_path, spec):
     (tmp_path / "billing-openapi-v2.json").write_text(json.dumps(spec({"GET /bills": {}})))
-    result = CliRunner().invoke(app, ["import", str(tmp_path / "billing-openapi-v2.json")])
+    result = toolway("import", tmp_path / "billing-openapi-v2.json")
     assert list(parse(result.stdout_bytes)["tools"]) == ["billing_get_bills"]
 
 

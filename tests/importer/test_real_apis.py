@@ -1,22 +1,14 @@
 """Habits of real descriptions, each rebuilt small."""
 
 import base64
-from email import message_from_bytes
 
 import pytest
 
 from gateway.tools.tool import Refused
+from tests.importer.specs import TEXT, body, obj
+from tests.tools.helpers import form_parts
 
-TEXT = {"type": "string"}
 FILE = {"type": "string", "format": "binary"}
-
-
-def obj(*required, **properties):
-    return {"type": "object", "properties": properties, "required": list(required)}
-
-
-def body(schema, *media, **more):
-    return {"requestBody": {"content": {name: {"schema": schema, **more} for name in media or ["application/json"]}}}
 
 
 @pytest.mark.parametrize(
@@ -33,7 +25,7 @@ async def test_a_patch_is_sent_under_a_media_type_that_fits_it(imports, spec, ap
     assert (api.seen[-1].headers["content-type"], api.seen[-1].json) == (f"application/{chosen}-patch+json", value)
 
 
-async def test_what_is_outlined_for_size_can_still_be_sent(imports, spec, api):
+async def test_fields_left_out_of_a_large_schema_can_still_be_sent(imports, spec, api):
     bulk = obj(**{f"setting_number_{n}": TEXT for n in range(1500)})
     pod = obj("containers", containers={"type": "array", "items": obj("name", name=TEXT, image=TEXT, tuning=bulk)})
     imported = imports(spec({"POST /apps": body(obj(spec=obj("template", template=obj(spec=pod))))}))
@@ -105,7 +97,7 @@ async def test_a_token_goes_in_the_header_with_its_prefix(imports, spec, api, mo
     assert (api.seen[-1].path, api.seen[-1].headers["authorization"]) == ("/me", sent)
 
 
-async def test_namesakes_can_be_told_apart(imports, spec):
+async def test_operations_with_one_id_get_distinct_names_and_descriptions(imports, spec):
     same = {"operationId": "delete_one", "summary": "Delete One"}
     tools = imports(spec({"DELETE /api/recipes/{id}": same, "DELETE /api/users/{id}": same})).data["tools"]
     assert list(tools) == ["shop_delete_one_recipes", "shop_delete_one_users"]
@@ -123,8 +115,7 @@ async def test_an_upload_keeps_its_file(imports, spec, api, swagger):
         described = spec({"POST /assets": body(schema, "multipart/form-data")})
     imported = imports(described)
     await imported.call({"attachment": "a,b", "attachment_name": "parts.csv", "note": "new"})
-    seen = api.seen[-1]
-    parts = message_from_bytes(f"Content-Type: {seen.headers['content-type']}\n\n".encode() + seen.body).get_payload()
+    parts = form_parts(api.seen[-1]).values()
     assert {(part.get_filename(), part.get_payload()) for part in parts} == {("parts.csv", "a,b"), (None, "new")}
     assert "photo" not in imported.arguments and "left out: photo" in imported.file.read_text()
 

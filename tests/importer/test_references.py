@@ -7,8 +7,8 @@ from aiohttp import web
 
 from gateway.config.yaml import parse
 from gateway.tools.tool import Refused
+from tests.importer.specs import TEXT
 
-TEXT = {"type": "string"}
 FILES = {
     "operations/destroy.yml": "{operationId: destroy, parameters: [$ref: '../shared.yml#/tag'], "
     "requestBody: {content: {application/json: {schema: {$ref: models/pet.yml}}}}}",

@@ -5,13 +5,9 @@ import json
 import pytest
 from aiohttp import web
 
-TEXT = {"type": "string"}
-LIST = {"type": "array", "items": TEXT}
+from tests.importer.specs import LIST, TEXT, obj
+
 PAGE = {"type": "integer", "default": 1}
-
-
-def obj(**properties):
-    return {"type": "object", "properties": properties}
 
 
 def replying(schema, status="200", headers=(), media=("application/json",), **query):
@@ -38,7 +34,7 @@ def replying(schema, status="200", headers=(), media=("application/json",), **qu
     ],
     ids=["link", "page", "url", "cursor", "first page unknown", "from zero", "more than a list", "no next cursor"],
 )
-async def test_paging(imports, spec, operation, following, items):
+async def test_paginate_is_set_only_where_the_next_page_is_certain(imports, spec, operation, following, items):
     setting = imports(spec({"GET /things": operation})).tool.get("paginate", {})
     assert (setting.get("next"), setting.get("items")) == (following, items)
 
@@ -80,7 +76,7 @@ POLL = {"request": "GET /tasks/{reply.taskUid}", "until": "!contains(['enqueued'
     ],
     ids=["task", "location", "already done", "no task's id", "no known end"],
 )
-async def test_polling(imports, spec, start, task, setting):
+async def test_poll_is_set_only_where_the_job_and_its_end_are_described(imports, spec, start, task, setting):
     imported = imports(spec({"POST /index": start, "GET /tasks/{task_uid}": task}))
     assert imported.data["tools"]["shop_post_index"].get("poll") == setting
 
@@ -103,7 +99,7 @@ async def test_a_job_is_awaited_through_a_link(imports, spec, api):
         (["text/csv"], None),
     ],
 )
-async def test_accept(imports, spec, media, accept):
+async def test_accept_is_set_only_where_json_must_be_asked_for(imports, spec, media, accept):
     assert imports(spec({"GET /things": replying({}, media=media)})).tool.get("headers", {}).get("Accept") == accept
 
 

@@ -1,5 +1,6 @@
 """What imported tools send. openapi-core, which shares no code with the importer, reads it back."""
 
+from functools import partial
 from urllib.parse import parse_qsl
 
 import pytest
@@ -9,18 +10,14 @@ from openapi_core.testing import MockRequest
 from werkzeug.datastructures import MultiDict
 
 from gateway.tools.tool import Refused
+from tests.importer.specs import LIST, TEXT, body
 
-TEXT = {"type": "string"}
-LIST = {"type": "array", "items": TEXT}
+required_body = partial(body, required=True)
 POINT = {"type": "object", "properties": {"x": {"type": "integer"}, "y": {"type": "integer"}}}
 
 
 def ref(name):
     return {"$ref": f"#/components/schemas/{name}"}
-
-
-def body(schema, media="application/json", **more):
-    return {"requestBody": {"required": True, "content": {media: {"schema": schema, **more}}}}
 
 
 def read_back(described, api):
@@ -73,7 +70,9 @@ async def test_every_place_and_style_arrives_as_it_was_given(imports, spec, api,
         ("path", {"style": "matrix"}, LIST, ["a", "b"], "/things/;p=a,b"),
     ],
 )
-async def test_styles_that_the_validator_cannot_read(imports, spec, api, place, style, schema, value, sent):
+async def test_styles_that_openapi_core_cannot_read_are_sent_as_specified(
+    imports, spec, api, place, style, schema, value, sent
+):
     parameter = {"name": "p", "in": place, "required": True, "schema": schema, **style}
     await imports(spec({f"GET /things{'/{p}' if place == 'path' else ''}": {"parameters": [parameter]}})).call(
         {"p": value}
@@ -88,7 +87,7 @@ async def test_names_that_clash_or_that_providers_refuse_are_renamed_for_the_mod
         {"name": "$top", "in": "query", "content": {"application/json": {"schema": POINT}}},
     ]
     schema = {"type": "object", "properties": {"id": {"type": "integer"}, "名": TEXT, "note": TEXT}}
-    described = spec({"PUT /things/{id}.json": {"parameters": parameters, **body(schema)}})
+    described = spec({"PUT /things/{id}.json": {"parameters": parameters, **required_body(schema)}})
     await imports(described).call(
         {"id": "a", "sent_before": "x", "top": {"x": 1}, "body_id": 7, "value": "v", "note": "n"}
     )
@@ -111,8 +110,8 @@ async def test_names_that_clash_or_that_providers_refuse_are_renamed_for_the_mod
         ("POST", "text/plain", TEXT, {"body": 'say "hi"'}, 'say "hi"'),
     ],
 )
-async def test_bodies(imports, spec, api, method, media, schema, arguments, sent):
-    described = spec({f"{method} /things": body(schema, media)})
+async def test_each_kind_of_body_arrives_as_it_was_given(imports, spec, api, method, media, schema, arguments, sent):
+    described = spec({f"{method} /things": required_body(schema, media)})
     await imports(described).call(arguments)
     assert read_back(described, api).body == sent
 
@@ -121,7 +120,8 @@ async def test_a_cycle_is_checked_at_any_depth(imports, spec, api):
     children = {"type": "array", "items": ref("Node")}
     node = {"type": "object", "properties": {"id": TEXT | {"readOnly": True}, "name": TEXT, "children": children}}
     described = spec(
-        {"POST /trees": body(ref("Node"))}, components={"schemas": {"Node": node | {"required": ["id", "name"]}}}
+        {"POST /trees": required_body(ref("Node"))},
+        components={"schemas": {"Node": node | {"required": ["id", "name"]}}},
     )
     imported = imports(described)
     assert "id" not in imported.arguments
@@ -139,12 +139,14 @@ async def test_a_nested_extension_of_the_same_base_is_not_taken_for_a_cycle(impo
     inner = {"allOf": [ref("Base"), {"properties": {"size": TEXT}, "required": ["size"]}]}
     outer = {"allOf": [ref("Base"), {"properties": {"inner": inner}}]}
     schemas = {"Base": {"properties": {"id": TEXT}}}
-    imported = imports(spec({"POST /things": body({"properties": {"outer": outer}})}, components={"schemas": schemas}))
+    imported = imports(
+        spec({"POST /things": required_body({"properties": {"outer": outer}})}, components={"schemas": schemas})
+    )
     with pytest.raises(Refused, match="size: required"):
         await imported.call({"outer": {"inner": {"id": "a"}}})
 
 
-async def test_inheritance_and_discriminators(imports, spec, api):
+async def test_a_discriminator_chooses_the_subtype_that_is_checked(imports, spec, api):
     schemas = {
         "Pet": {
             "type": "object",
@@ -156,7 +158,7 @@ async def test_inheritance_and_discriminators(imports, spec, api):
         "Cat": {"allOf": [ref("Pet"), {"properties": {"lives": {"type": "integer", "maximum": 9}}}]},
         "Dog": {"allOf": [ref("Pet"), {"properties": {"barks": {"type": "boolean"}}}]},
     }
-    imported = imports(spec({"POST /pets": body(ref("Pet"))}, components={"schemas": schemas}))
+    imported = imports(spec({"POST /pets": required_body(ref("Pet"))}, components={"schemas": schemas}))
     await imported.call({"body": {"kind": "cat", "name": "Tom", "lives": 9}})
     assert api.seen[-1].json == {"kind": "cat", "name": "Tom", "lives": 9}
     for wrong in ({"kind": "cat", "name": "Tom", "lives": 10}, {"kind": "cat"}, {"kind": "cow", "name": "Daisy"}):
@@ -166,7 +168,7 @@ async def test_inheritance_and_discriminators(imports, spec, api):
 
 async def test_a_partial_update_does_not_reset_fields_to_their_defaults(imports, spec, api):
     schema = {"properties": {"name": TEXT | {"nullable": True}, "public": {"type": "boolean", "default": True}}}
-    imported = imports(spec({"PATCH /things": body(schema)}))
+    imported = imports(spec({"PATCH /things": required_body(schema)}))
     await imported.call({"name": None})
     assert api.seen[-1].json == {"name": None}
     assert imported.arguments["public"]["description"] == "Default: true."
@@ -175,7 +177,7 @@ async def test_a_partial_update_does_not_reset_fields_to_their_defaults(imports,
 async def test_bounds_of_openapi_3_0_keep_their_meaning(imports, spec):
     amount = {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 5, "exclusiveMaximum": False}
     any_double = {"type": "number", "maximum": 1.7976931348623157e308}
-    imported = imports(spec({"POST /pay": body({"properties": {"amount": amount, "rate": any_double}})}))
+    imported = imports(spec({"POST /pay": required_body({"properties": {"amount": amount, "rate": any_double}})}))
     assert imported.arguments["rate"] == {"type": "number"}
     assert imported.arguments["amount"] == {"type": "number", "exclusiveMinimum": 0, "maximum": 5}
 
@@ -201,7 +203,7 @@ async def test_a_schema_that_unfolds_to_millions_of_fields_keeps_what_is_require
         }
         for level in range(9)
     }
-    described = spec({"POST /things": body(ref("S0"))}, components={"schemas": schemas | {"S9": TEXT}})
+    described = spec({"POST /things": required_body(ref("S0"))}, components={"schemas": schemas | {"S9": TEXT}})
     imported = imports(described)
     value = "leaf"
     for _ in range(9):

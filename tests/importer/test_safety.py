@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from gateway.config.yaml import parse
 from gateway.tools.openapi.importer import Imported
 from gateway.tools.openapi.writer import tool_file
-
-TEXT = {"type": "string"}
+from tests.importer.specs import TEXT
 
 
 def secured(spec, scheme, operations=None):
@@ -45,7 +44,7 @@ async def test_security_schemes_become_variables(imports, spec, api, scheme, hea
     assert "Set SHOP_" in imported.report
 
 
-async def test_client_credentials(imports, spec, api):
+async def test_a_client_credentials_flow_fetches_its_token(imports, spec, api):
     api.on("POST /token", {"access_token": "granted-123", "token_type": "bearer", "expires_in": 60})
     await imports(secured(spec, {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": "/token"}}})).call({})
     assert b"scope=read" in api.seen[0].body
@@ -109,7 +108,7 @@ def replies(flag, **more):
     ],
     ids=["always true in a success", "in most replies", "data in one reply"],
 )
-async def test_a_failure_inside_a_200(imports, spec, api, operations, status):
+async def test_ok_if_is_set_where_replies_carry_a_success_flag(imports, spec, api, operations, status):
     api.on("GET /a", {"ok": False, "error": "not_found"})
     assert (await imports(spec(operations)).call({})).status == status
 

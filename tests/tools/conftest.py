@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from gateway.transport.pool import Pool
-from tests.harness.tools import compile_service
+from tests.harness.tools import compile_service, result_of
 from tests.tools.mcp_servers import TOOLS, Server
 
 
@@ -58,3 +58,14 @@ async def connect(tmp_path, pool, server):
     yield start
     for catalog in catalogs:
         await catalog.close()
+
+
+@pytest.fixture
+def result_for(api, make):
+    """`result_for(reply, request, **fields)` is the result of a tool whose API gives that reply."""
+
+    async def get(reply, request="GET /x", **fields):
+        api.on("*", reply)
+        return await result_of(make(request, **fields))
+
+    return get

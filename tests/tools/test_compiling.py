@@ -1,3 +1,5 @@
+"""Mistakes in a tool file that are found when its tools are compiled."""
+
 import pytest
 
 from gateway.config.settings import ConfigError
@@ -60,3 +62,21 @@ def test_all_problems_come_at_once_and_the_services_own_only_once(tmp_path, pool
 def test_no_template_can_choose_the_host(make):
     with pytest.raises(ConfigError, match="base_url"):
         make("GET /x", schema(["q"], q="string"), {"base_url": "https://{q}.example.com"})
+
+
+@pytest.mark.parametrize(
+    ("request_line", "fields", "says"),
+    [
+        ("POST /x", {"paginate": {"next": "link"}}, "a write for each page"),
+        ("GET /x", {"paginate": {"next": {"cursor": "a"}}}, "must be link"),
+        ("GET /x", {"paginate": {"next": "link", "items": "a["}}, "paginate.items: not valid JMESPath"),
+        ("GET /x", {"paginate": {"next": "link", "limit": "n"}}, "paginate.limit: is not in parameters"),
+        ("POST /x", {"poll": {"request": "DELETE /a"}}, "poll.request: must be GET"),
+        ("POST /x", {"poll": {"request": "GET /a/{id}"}}, "poll.request: {id} is not in parameters"),
+        ("POST /x", {"body": {}, "files": {"f": {"name": "a", "content": "b"}}}, "cannot be used with body"),
+    ],
+)
+def test_a_faulty_poll_paginate_or_files_block_is_refused_at_load(make, request_line, fields, says):
+    with pytest.raises(ConfigError) as error:
+        make(request_line, **fields)
+    assert says in str(error.value.problems[0])

@@ -1,3 +1,5 @@
+"""Where a long result is cut, and how the rest is read."""
+
 import json
 import re
 
@@ -38,7 +40,7 @@ def test_a_map_is_cut_between_members_and_a_long_string_between_lines():
     assert all(part["sha"] == "abc" and part["content"].endswith("\n") for part in read)
 
 
-def test_an_item_over_the_limit_is_said_to_be_partial_and_can_be_passed():
+def test_an_item_over_the_limit_is_marked_as_partial_and_the_next_page_goes_past_it():
     notes = [note for _, note in pages(json.dumps(["x" * 500, "y"]), 100)]
     assert ["only the start" in note for note in notes] == [True, False]
 

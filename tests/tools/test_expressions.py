@@ -1,3 +1,5 @@
+"""JMESPath: the same results as the library, at a bounded cost."""
+
 import jmespath
 import pytest
 from hypothesis import given, settings
@@ -22,7 +24,7 @@ SOURCES = st.recursive(
 )
 
 
-def outcome(search, *arguments):
+def result(search, *arguments):
     try:
         return repr(search(*arguments))
     except MISFIT as error:
@@ -32,8 +34,8 @@ def outcome(search, *arguments):
 @settings(max_examples=400)
 @given(SOURCES, DATA)
 def test_both_ways_to_search_agree_with_the_library(source, data):
-    expected, expression = outcome(jmespath.search, source, data), Expression(source)
-    assert outcome(expression.search, data) == outcome(bounded_search, expression, data) == expected
+    expected, expression = result(jmespath.search, source, data), Expression(source)
+    assert result(expression.search, data) == result(bounded_search, expression, data) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+"""A caller's headers reach the API, and those that hold a token are never shown."""
+
 import base64
 import json
 from urllib.parse import quote
@@ -14,15 +16,15 @@ from tests.harness.tools import KEY, prepare, result_of, schema
 TOKEN = "ya29.a0Af/H6+SMBx7Qk2Lp9Zr4Tn8Vw=="
 UUID = "3f2b8c1e-9d4a-4e6f-8b2c-7a1d5e9f0c3b"
 TRACE = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
-USED = "{caller.headers.x-user-token}"
+FORWARDED = "{caller.headers.x-user-token}"
 PLACES = {
-    "header": {"headers": {"X-On-Behalf": f"Bearer {USED}"}},
-    "cookie": {"headers": {"Cookie": f"a=1; s={USED}"}},
-    "path": {"request": f"POST /as/{USED}/x"},
-    "query": {"query": {"as": USED}},
+    "header": {"headers": {"X-On-Behalf": f"Bearer {FORWARDED}"}},
+    "cookie": {"headers": {"Cookie": f"a=1; s={FORWARDED}"}},
+    "path": {"request": f"POST /as/{FORWARDED}/x"},
+    "query": {"query": {"as": FORWARDED}},
     "json": {"body": {"deep": [{"as": "{caller.headers.x-user-token|json}"}]}},
-    "form": {"form": {"as": USED}},
-    "multipart": {"form": {"as": USED}, "headers": {"Content-Type": "multipart/form-data"}},
+    "form": {"form": {"as": FORWARDED}},
+    "multipart": {"form": {"as": FORWARDED}, "headers": {"Content-Type": "multipart/form-data"}},
 }
 
 
@@ -85,7 +87,7 @@ async def test_names_and_shapes_tell_a_token_from_a_harmless_value(api, make, he
 
 
 async def test_a_caller_cannot_hide_words_from_others_by_sending_them_as_a_token(api, make):
-    tool = make("POST /x", schema(to="string"), headers={"Authorization": USED})
+    tool = make("POST /x", schema(to="string"), headers={"Authorization": FORWARDED})
     assert prepare(tool, {"to": "mallory"}, caller(x_user_token="mallory")).preview()["body"] == {"to": "mallory"}
     api.on("*", ["recalled"])
     shared = make("GET /x", cache={"ttl": "1m", "shared": True})
@@ -94,7 +96,7 @@ async def test_a_caller_cannot_hide_words_from_others_by_sending_them_as_a_token
 
 @pytest.mark.parametrize("transient", [(), ["x-user-token"]])
 def test_a_trace_changes_neither_preview_nor_identity_but_a_token_changes_identity(make, transient):
-    tool = make("GET /x", headers={"Authorization": USED, "traceparent": "{caller.headers.traceparent}"})
+    tool = make("GET /x", headers={"Authorization": FORWARDED, "traceparent": "{caller.headers.traceparent}"})
     first, traced, other = (
         prepare(tool, caller=caller(transient, x_user_token=token, traceparent=trace))
         for token, trace in [(TOKEN, TRACE), (TOKEN, "1"), ("another", TRACE)]
@@ -114,7 +116,7 @@ def test_through_the_gateway_a_token_reaches_only_the_api(serve, api, model, bac
     api.on("POST /hook", {})
     tools = {"look": tool("GET /look", cache="1m"), "send": tool("POST /send", approval="caller")}
     gateway = serve(
-        service(api, tools, query={"as": USED}),
+        service(api, tools, query={"as": FORWARDED}),
         approvals={"webhook": {"url": f"{api.url}/hook", "secret": "hook-secret-0123"}},
         process=True,
     )

@@ -1,9 +1,11 @@
+"""The bound on the memory that large replies take."""
+
 import asyncio
 
 import pytest
 
 from gateway.tools import large_replies
-from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.backend import Gate, streamed, until
 from tests.harness.tools import attempt
 
 START, END = b'{"ok": true, "pad": "' + b"x" * 400_000, b'", "id": 7}'
@@ -24,7 +26,7 @@ async def stalled(api, make, monkeypatch):
 
     api.on("GET /stalled", reply)
     holder = asyncio.create_task(attempt(make("GET /stalled", select="id"), timeout=3600))
-    await asyncio.to_thread(eventually, lambda: written)
+    await until(lambda: written)
     yield holder
     holder.cancel()
     await asyncio.wait([holder])
@@ -41,7 +43,7 @@ async def test_large_replies_wait_past_their_timeout_while_small_ones_pass(api, 
     api.on("*", reply)
     tools = [make(request, ok_if="ok", select="id") for request in ("GET /x", "POST /x", "POST /x")]
     waiting = [asyncio.create_task(attempt(tool, timeout=600)) for tool in tools]
-    await asyncio.to_thread(eventually, lambda: len(written) == 3)
+    await until(lambda: len(written) == 3)
     for _ in range(1000):  # the replies are in the sockets, so reading them takes only turns of the loop
         await asyncio.sleep(0)
     skip_time(601)

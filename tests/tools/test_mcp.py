@@ -23,7 +23,7 @@ pytest.importorskip("mcp")
 
 
 @over("stdio", "http", "legacy")
-async def test_a_servers_life(server, connect, skip_time, monkeypatch):
+async def test_calls_work_through_new_tools_a_timeout_a_crash_and_a_restart(server, connect, skip_time, monkeypatch):
     monkeypatch.setattr("gateway.tools.mcp.session.LIST_EVERY", 3600)  # so only an announcement shows a new tool
     server.start()
     catalog = await connect(mcp=server.mcp | {"shared": True})
@@ -50,7 +50,7 @@ async def test_a_servers_life(server, connect, skip_time, monkeypatch):
     assert (await result_of(tools["notes_add"], {"text": "crash"})).status == "unknown"
     if server.process:
         await asyncio.to_thread(server.process.wait)
-        assert (await result_of(tools["notes_add"], {"text": "away"})).status == "failed"
+        assert (await result_of(tools["notes_add"], {"text": "unsent"})).status == "failed"
         await asyncio.to_thread(server.start)
     assert (await result_of(tools["notes_add"], {"text": "two"})).status == "ok"
     assert server.written() == ["one", "slow", "crash", "two"]

@@ -17,25 +17,32 @@ HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "server
 
 
 @pytest.fixture
-def find(api, pool, tmp_path):
-    async def call(page, result=FOUND):
-        def reply(seen):
-            if "id" not in seen.json:
-                return web.Response(status=202)
-            cursor = (seen.json.get("params") or {}).get("cursor")
-            answer = {"initialize": HELLO, "tools/list": page(cursor), "tools/call": result}.get(seen.json["method"])
-            outcome = {"result": answer} if answer else {"error": {"code": -32602, "message": "No."}}
-            return {"jsonrpc": "2.0", "id": seen.json["id"], **outcome}
+def call_find(api, pool, tmp_path):
+    """Calls the tool `find`, of the server at `api` unless another is given."""
 
-        api.on("POST /mcp", reply)
-        catalog = compile_service(tmp_path, pool, {"mcp": {"url": f"{api.url}/mcp"}, "tools": {"find": {}}})
+    async def call(mcp=None):
+        catalog = compile_service(tmp_path, pool, {"mcp": mcp or {"url": api.url}, "tools": {"find": {}}})
         await catalog.start(60)
         try:
-            return (await result_of(catalog.tools["find"])).text
+            return await result_of(catalog.tools["find"])
         finally:
             await catalog.close()
 
     return call
+
+
+def server(page=lambda cursor: {"tools": [FIND]}, result=FOUND):
+    """A handler that lists tools as `page` does, and answers each call with `result`."""
+
+    def reply(seen):
+        if "id" not in seen.json:
+            return web.Response(status=202)
+        cursor = (seen.json.get("params") or {}).get("cursor")
+        answer = {"initialize": HELLO, "tools/list": page(cursor), "tools/call": result}.get(seen.json["method"])
+        body = {"result": answer} if answer else {"error": {"code": -32602, "message": "No."}}
+        return {"jsonrpc": "2.0", "id": seen.json["id"], **body}
+
+    return reply
 
 
 ODD = [
@@ -60,8 +67,9 @@ ODD = [
     ],
     ids=["odd tools", "empty cursor", "stuck", "endless", "refused", "empty page"],
 )
-async def test_an_odd_listing_costs_no_other_tool(find, page):
-    assert await find(page) == "found"
+async def test_an_odd_listing_costs_no_other_tool(api, call_find, page):
+    api.on("POST /", server(page))
+    assert (await call_find()).text == "found"
 
 
 @pytest.mark.parametrize(
@@ -73,12 +81,13 @@ async def test_an_odd_listing_costs_no_other_tool(find, page):
         (["a", '{"b": 1}'], {"result": ["a", {"b": 1}]}, 'a\n{"b": 1}'),
     ],
 )
-async def test_a_structured_result_is_shown_once(find, texts, data, shown):
+async def test_a_structured_result_is_shown_once(api, call_find, texts, data, shown):
     result = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
-    assert (await find(lambda _: {"tools": [FIND]}, result)).replace(" ", "") == shown.replace(" ", "")
+    api.on("POST /", server(result=result))
+    assert (await call_find()).text.replace(" ", "") == shown.replace(" ", "")
 
 
-async def test_a_write_sent_again_on_a_new_session_is_judged_by_its_second_reply(api, pool, tmp_path):
+async def test_a_write_sent_again_on_a_new_session_is_judged_by_its_second_reply(api, call_find):
     statuses = iter([404, 200])
 
     def reply(seen):
@@ -91,19 +100,15 @@ async def test_a_write_sent_again_on_a_new_session_is_judged_by_its_second_reply
             {"jsonrpc": "2.0", "id": seen.json["id"], **body}, status=status, headers={"mcp-session-id": "s"}
         )
 
-    api.on("POST /mcp", reply)
-    catalog = compile_service(tmp_path, pool, {"mcp": {"url": f"{api.url}/mcp"}, "tools": {"find": {}}})
-    await catalog.start(60)
-    result = await result_of(catalog.tools["find"])
-    await catalog.close()
-    assert result.status == "unknown"
+    api.on("POST /", reply)
+    assert (await call_find()).status == "unknown"
 
 
-def by_hand(message):
+def javascript_reply(message):
     """What a server in JavaScript would answer, with a result that was cut inside an emoji."""
     results = {
         "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "", "version": ""}},
-        "tools/list": {"tools": [{"name": "cut", "inputSchema": {"type": "object"}}]},
+        "tools/list": {"tools": [{"name": "find", "inputSchema": {"type": "object"}}]},
         "tools/call": {"content": [{"type": "text", "text": "hi \ud83d"}]},
     }
     found = results.get(message["method"])
@@ -112,13 +117,11 @@ def by_hand(message):
 
 
 @pytest.mark.parametrize("transport", ["command", "url"])
-async def test_half_a_surrogate_pair_in_a_result_is_replaced(tmp_path, pool, api, transport):
-    api.on("POST /", lambda seen: by_hand(seen.json) or web.Response(status=202))
-    loop = "for line in sys.stdin:\n if reply := by_hand(json.loads(line)): print(json.dumps(reply), flush=True)"
-    command = [sys.executable, "-c", f"import json, sys\n{getsource(by_hand)}\n{loop}"]
-    mcp = {transport: command if transport == "command" else api.url}
-    catalog = compile_service(tmp_path, pool, {"mcp": mcp, "tools": {"cut": {}}})
-    await catalog.start(60)
-    result = await result_of(catalog.tools["cut"])
-    await catalog.close()
+async def test_half_a_surrogate_pair_in_a_result_is_replaced(api, call_find, transport):
+    api.on("POST /", lambda seen: javascript_reply(seen.json) or web.Response(status=202))
+    loop = (
+        "for line in sys.stdin:\n if reply := javascript_reply(json.loads(line)): print(json.dumps(reply), flush=True)"
+    )
+    command = [sys.executable, "-c", f"import json, sys\n{getsource(javascript_reply)}\n{loop}"]
+    result = await call_find({transport: command if transport == "command" else api.url})
     assert (result.status, result.text) == ("ok", "hi \ufffd")

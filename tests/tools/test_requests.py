@@ -1,11 +1,12 @@
-import email
-from email import message_from_bytes
+"""The HTTP request that a call's arguments become."""
+
 from urllib.parse import parse_qsl, unquote
 
 import pytest
 
 from gateway.auth.principal import Principal
 from tests.harness.tools import KEY, prepare, refusal, result_of, schema
+from tests.tools.helpers import form_parts
 
 LIST = {"type": "array", "items": {}}
 OPEN = {"additionalProperties": True}
@@ -32,7 +33,7 @@ async def test_unplaced_arguments_go_to_the_query_or_the_body(make, sent):
     assert (await sent(make("POST /ping"))).body == b""
 
 
-async def test_whole_values_keep_their_type_and_absent_ones_take_their_container(make, sent):
+async def test_whole_values_keep_their_type_and_a_container_of_absent_ones_is_left_out(make, sent):
     body = {"a": {"n": "{n}"}, "b": {"c": ["{tags}"]}, "kept": [], "null": None, "tenant": "{caller.attributes.tenant}"}
     tool = make("POST /x", schema(n="number", tags=LIST), body=body)
     assert (await sent(tool, {"n": 1.5})).json == {"a": {"n": 1.5}, "kept": [], "null": None, "tenant": 7}
@@ -68,7 +69,7 @@ async def test_query_and_form_styles(make, sent, template, value, query):
     assert seen.headers["content-type"] == "application/x-www-form-urlencoded"
 
 
-async def test_odd_names_a_base_path_and_a_query_in_the_request_line(make, sent, api):
+async def test_the_url_joins_the_base_path_the_request_line_and_both_queries(make, sent, api):
     service = {"base_url": f"{api.url}/v1/{{caller.attributes.region}}/", "query": {"v": 1, "fixed": "no"}}
     parameters = schema(["Sid"], Sid="string", **{"DateSent<": "string"})
     tool = make("GET /café/{Sid}.json?fixed=yes&before={DateSent<}", parameters, service)
@@ -76,7 +77,7 @@ async def test_odd_names_a_base_path_and_a_query_in_the_request_line(make, sent,
     assert seen.path == "/v1/eu/caf%C3%A9/S1.json?v=1&fixed=yes&before=2020"
 
 
-async def test_whole_text_and_multipart_bodies(make, sent):
+async def test_a_body_may_be_one_argument_plain_text_or_multipart(make, sent):
     whole = make("POST /x", schema(all=LIST, n="integer"), body="{all}")
     seen = await sent(whole, {"all": [1], "n": 2})
     assert (seen.path, seen.json) == ("/x?n=2", [1])
@@ -86,11 +87,10 @@ async def test_whole_text_and_multipart_bodies(make, sent):
     seen = await sent(
         make("POST /x", schema(t="string"), form={}, headers={"Content-Type": "multipart/form-data"}), {"t": "a\r\n--b"}
     )
-    (part,) = message_from_bytes(f"Content-Type: {seen.headers['content-type']}\n\n".encode() + seen.body).get_payload()
-    assert (part.get_param("name", header="content-disposition"), part.get_payload()) == ("t", "a\r\n--b")
+    assert {name: part.get_payload() for name, part in form_parts(seen).items()} == {"t": "a\r\n--b"}
 
 
-async def test_headers_and_cookies(make, sent):
+async def test_headers_and_cookies_of_tool_and_service_are_merged_and_escaped(make, sent):
     headers = {"X-Tags": "{tags}", "x-mode": "tool", "Cookie": "a={a}; b={b}; c=1"}
     parameters = schema(tags=LIST, a="string", b="string")
     tool = make(
@@ -114,7 +114,7 @@ async def test_caller_values_come_from_the_request(make, sent):
     assert "caller.team" in refusal(make("GET /x", query={"t": "{caller.team}"})).text
 
 
-async def test_no_argument_overrides_a_value_placed_by_hand(make, sent):
+async def test_no_argument_overrides_a_value_that_the_tool_sets(make, sent):
     mine = {"owner": "{caller.user}"}
     parameters = schema(owner="string") | OPEN
     arguments = {"owner": "eve", "n": 1}
@@ -127,12 +127,12 @@ async def test_no_argument_overrides_a_value_placed_by_hand(make, sent):
 
 @pytest.mark.parametrize("name", ["Owner", "owner[]", "owner.id"])
 @pytest.mark.parametrize("place", ["query", "body", "form"])
-def test_an_extra_that_a_server_may_read_as_such_a_value_is_refused(make, name, place):
+def test_an_argument_that_a_server_may_mistake_for_one_that_the_tool_sets_is_refused(make, name, place):
     tool = make("POST /x", schema() | OPEN, **{place: {"owner": "{caller.user}"}})
     assert refusal(tool, {name: "eve"}).text == f"The tool sets {name} itself. Leave it out."
 
 
-async def test_no_argument_overrides_a_nested_value_placed_by_hand(make, sent):
+async def test_no_argument_overrides_a_nested_value_that_the_tool_sets(make, sent):
     arguments = {"filter": {"owner": "eve", "state": "open"}}
     for query in (
         {"filter[owner]": "{caller.user}"},
@@ -150,11 +150,11 @@ async def test_no_argument_overrides_a_nested_value_placed_by_hand(make, sent):
 @pytest.mark.parametrize(
     ("path", "value"), [("{p}", ""), ("{p}", "."), ("{p}", ".."), ("{p}", None), ("{+p}", "a/../b"), ("{+p}", "/a")]
 )
-def test_a_path_value_cannot_climb(make, path, value):
+def test_a_path_value_cannot_reach_another_path(make, path, value):
     assert refusal(make(f"GET /files/{path}", schema(["p"], p={})), {"p": value}).status == "invalid"
 
 
-def test_a_url_has_a_limit(make):
+def test_a_url_that_is_too_long_is_refused(make):
     assert "Send less" in refusal(make("GET /x", schema(q="string")), {"q": "x" * 100_000}).text
 
 
@@ -166,7 +166,7 @@ async def test_writes_carry_the_idempotency_key_and_all_calls_the_trace(make, ap
     assert "idempotency-key" not in api.seen[-1].headers
 
 
-def test_identity_is_what_is_asked_and_how_it_is_shaped(make):
+def test_a_calls_identity_is_its_arguments_caller_and_select(make):
     fields = {"query": {"k": "{call.idempotency_key}"}, "headers": {"X-User": "{caller.user}"}}
     parameters = schema(a="number", b="number")
     tool = make("GET /x", parameters, **fields)
@@ -183,14 +183,13 @@ async def test_a_megabyte_of_arguments_arrives_whole(make, sent):
     assert (await sent(tool, {"rows": rows})).json == {"rows": rows}
 
 
-async def test_files_go_beside_the_form_and_their_names_stay_names(api, make):
+async def test_files_go_beside_the_form_and_their_names_are_escaped(api, make):
     parameters = schema(["name"], name="string", text="string", more="string", title="string")
     files = {"a": {"name": "{name}", "content": "{text}", "type": "text/csv"}, "b": {"name": "b", "content": "{more}"}}
     tool = make("POST /x", parameters, files=files, form={"copy": "{text|base64}"})
     await result_of(tool, {"name": 'é"; name="x\\', "text": "é,1\r\n", "title": "T"})
     (seen,) = api.seen
-    message = email.message_from_string(f"Content-Type: {seen.headers['content-type']}\n\n{seen.body.decode()}")
-    parts = {part.get_param("name", header="content-disposition"): part for part in message.get_payload()}
+    parts = form_parts(seen)
     assert {name: part.get_payload() for name, part in parts.items()} == {
         "copy": "w6ksMQ0K",
         "title": "T",

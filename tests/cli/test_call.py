@@ -1,9 +1,10 @@
+"""`toolway call`."""
+
 import pytest
 from aiohttp import web
-from typer.testing import CliRunner
 
-from gateway.cli.main import app
 from gateway.telemetry import log
+from tests.harness.cli import toolway
 from tests.harness.gateway import service, tool, write_config
 
 
@@ -21,7 +22,7 @@ def run(api, tmp_path, monkeypatch):
         "keys": {"desk": {"secret": "${UNSET_DESK_KEY}", "tools": ["get_*"]}},
     }
     path = write_config(tmp_path, config, [service(api, tools, headers={"Authorization": "Bearer ${SHOP_TOKEN}"})])
-    return lambda *words: CliRunner().invoke(app, ["call", *words, "-c", str(path)])
+    return lambda *words: toolway("call", *words, "-c", path)
 
 
 def test_it_shows_the_request_and_the_models_view_with_no_model_key(run, api):

@@ -1,3 +1,5 @@
+"""What `toolway check` warns of in a tool that is valid."""
+
 import pytest
 import yaml
 
@@ -79,7 +81,7 @@ def test_each_flaw_gets_one_finding_with_its_fix(findings, tool, says):
         {"name": "refund_status", "request": "POST /status"},
     ],
 )
-def test_no_false_alarm(findings, tool):
+def test_a_sound_tool_gets_no_finding(findings, tool):
     assert findings(**tool) == []
 
 

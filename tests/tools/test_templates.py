@@ -1,14 +1,11 @@
 """What holds for any template and any value."""
 
 import json
-import random
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import jsonschema_rs
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gateway.tools.argument_errors import ViolationFinder
 from gateway.tools.templates import Template, TemplateContext
 from gateway.tools.tool import Refused
 from tests.harness.tools import CALLER, prepare, schema
@@ -74,34 +71,3 @@ def test_no_extra_changes_what_the_caller_fixes(make, extras):
     except Refused:
         return
     assert [value for key, value in query if key.lower().strip("[]").partition("[")[0] == "owner"] == ["ana"]
-
-
-def random_schema(rng, depth):
-    def inner():
-        return random_schema(rng, depth - 1)
-
-    leaves = [{"type": rng.choice(["string", "integer", "object", "array"])}, {"enum": [1, [1]]}, {"const": "a"}]
-    if not depth:
-        return rng.choice([*leaves, {"required": ["type"]}, {"minItems": 2}, True, False])
-    makers = {
-        "properties": lambda: {"a": inner(), "type": rng.choice([inner(), {"$ref": "#"}])},
-        "items": lambda: rng.choice([inner(), {"$ref": "#"}]),
-        "patternProperties": lambda: {"^t": inner()},
-        **dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], lambda: [inner(), inner()]),
-        **dict.fromkeys(["additionalProperties", "not", "if", "then", "else", "contains"], inner),
-    }
-    return {keyword: makers[keyword]() for keyword in rng.sample(sorted(makers), 2)}
-
-
-def random_value(rng, depth):
-    items = [random_value(rng, depth - 1) for _ in range(rng.randrange(3) if depth else 0)]
-    return rng.choice([1, "a", None, items, dict(zip(rng.sample(["a", "b", "type"], 3), items, strict=False))])
-
-
-def test_a_violation_is_found_exactly_when_the_validator_refuses():
-    rng = random.Random(1)
-    for _ in range(300):
-        described = random_schema(rng, rng.randint(1, 3))
-        finder, validator = ViolationFinder(described), jsonschema_rs.validator_for(described)
-        for value in (random_value(rng, 3) for _ in range(10)):
-            assert any(finder.find(value)) != validator.is_valid(value), (described, value)
