@@ -104,20 +104,27 @@ async def test_operations_with_one_id_get_distinct_names_and_descriptions(import
     assert tools["shop_delete_one_users"]["description"] == "Delete One. (DELETE /api/users/{id})"
 
 
-@pytest.mark.parametrize("swagger", [False, True])
-async def test_an_upload_keeps_its_file(imports, spec, api, swagger):
-    if swagger:
+@pytest.mark.parametrize(
+    "file", [None, FILE, {"anyOf": [FILE, {"type": "null"}]}], ids=["swagger", "plain", "nullable"]
+)
+async def test_an_upload_keeps_its_file(imports, spec, api, file):
+    if not file:
         kinds = {"attachment": "file", "photo": "file", "note": "string"}
         fields = [{"name": name, "in": "formData", "type": kind} for name, kind in kinds.items()]
         described = spec({"POST /assets": {"parameters": fields}}, swagger="2.0")
     else:
-        schema = obj("attachment", attachment=FILE, photo=FILE, note=TEXT)
+        schema = obj("attachment", attachment=file, photo=file, note=TEXT)
         described = spec({"POST /assets": body(schema, "multipart/form-data")})
     imported = imports(described)
     await imported.call({"attachment": "a,b", "attachment_name": "parts.csv", "note": "new"})
     parts = form_parts(api.seen[-1]).values()
     assert {(part.get_filename(), part.get_payload()) for part in parts} == {("parts.csv", "a,b"), (None, "new")}
     assert "photo" not in imported.arguments and "left out: photo" in imported.file.read_text()
+
+
+async def test_an_argument_that_loses_its_name_is_described_by_it(imports, spec, api):
+    imported = imports(spec({"POST /people": body(obj(名前=TEXT))}))
+    assert "名前" in imported.arguments["value"]["description"]
 
 
 @pytest.mark.parametrize(

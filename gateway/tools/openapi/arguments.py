@@ -9,7 +9,7 @@ from gateway.tools.openapi.document import PLACEHOLDER, Document, Operation, Par
 from gateway.tools.openapi.errors import Unusable
 from gateway.tools.openapi.flattening import types
 from gateway.tools.openapi.trimming import fit
-from gateway.tools.openapi.wording import literal_url, unique
+from gateway.tools.openapi.wording import literal_url, sentences, unique
 
 _FILTERS = {"spaceDelimited": "ssv", "tabDelimited": "tsv", "pipeDelimited": "pipes"}
 _SPELLED = {"<=": "_at_most", ">=": "_at_least", "<": "_before", ">": "_after"}
@@ -61,12 +61,14 @@ class RequestDraft:
         arguments = fit(self.document, self.parameters)
         whole = [argument.parameter for argument in arguments if not argument.trimmed]
         if cut := [parameter.name for parameter in self.parameters if parameter not in whole]:
-            self.notes.append(f"too large to describe whole, so outlined or left out: {', '.join(cut)}")
+            self.notes.append(f"too large or binary, so outlined or left out: {', '.join(cut)}")
         for argument in arguments:
             parameter = argument.parameter
             schema = argument.schema if parameter.place in ("body", WHOLE_BODY) else _without_null(argument.schema)
             name = _argument_name(parameter, properties)
             template = _template(parameter, name, schema)
+            if not parameter.name.isascii():  # the argument's name has lost its meaning
+                schema["description"] = sentences(parameter.name, schema.get("description", ""))
             if parameter.place == FILE_NAME and not parameter.required:
                 schema["default"] = "file.txt"
             if template != f"{{{parameter.name}}}" or not self._goes_unplaced(parameter):

@@ -90,7 +90,9 @@ def _add_fields(document: Document, body: RequestBody, source: Json, place: str,
     binary = []
     for name, raw, needed in fields(document, source):
         schema, encoding = flatten(document, raw), encodings.get(name) or {}
-        if place == "form" and (is_file(schema) or is_file(flatten(document, schema.get("items")))):
+        if place == "form" and any(
+            is_file(flatten(document, one.get("items", one))) for one in branches(document, raw)
+        ):
             media = str(encoding.get("contentType", "*/*"))
             if _TEXT_MEDIA.search(media) and not _NOT_TEXT.intersection(words(name)):
                 _add_file(body, name, needed, media)
