@@ -34,6 +34,16 @@ async def test_calls_are_checked_limited_and_recorded(serve, api, way):
     assert 'status="limited",tool="refund"} 1' in metrics
 
 
+def test_null_arguments_and_half_a_surrogate_pair_are_taken(serve, api):
+    api.on("*", {})
+    gateway = serve(service(api, {"ping": tool("GET /"), "say": tool("POST /", {"text": "string"})}))
+    assert post(gateway, "ping", None).json()["status"] == "ok"
+    params = {"name": "say", "arguments": {"text": "\ud83d"}}
+    message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    gateway.http.post("/mcp", content=message, headers={"content-type": "application/json"})
+    assert api.seen[-1].json == {"text": "\ufffd"}
+
+
 def test_only_a_direct_key_gets_in_and_only_to_its_tools(serve, api):
     keys = DIRECT_KEYS | {"app": {"secret": APP, "team": "readers", "limits": {"requests": "2/hour"}}}
     gateway = serve(shop(api), keys=keys, teams={"readers": {"tools": ["*"], "read_only": True, "direct": True}})

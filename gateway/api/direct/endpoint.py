@@ -31,7 +31,7 @@ class DirectEndpoint(ModelEndpoint):
         request = DirectRequest(
             context.caller(principal, fields.user, toolset.caller_headers),
             tool,
-            bytes(fields.arguments).decode(),
+            "{}" if fields.arguments == Raw(b"null") else bytes(fields.arguments).decode(),
             valid_idempotency_key(header_text(context.headers, b"idempotency-key")),
         )
         responder = self.responder_for(encoder := DirectEncoder())

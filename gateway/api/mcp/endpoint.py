@@ -7,6 +7,7 @@ from gateway.api.direct.request import direct_tools
 from gateway.api.model_endpoint import Endpoint, Serving
 from gateway.auth.principal import Principal
 from gateway.core.errors import ApiError
+from gateway.core.reading import mend_surrogates
 from gateway.telemetry.report import Report
 
 _is_loaded = False
@@ -18,6 +19,7 @@ class McpEndpoint(Endpoint):
     async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
         toolset = direct_tools(self._snapshot, principal.key)
         await _load_sdk()
+        body = mend_surrogates(body)
         from gateway.api.mcp.connection import McpConnection
         from gateway.api.mcp.server import McpRequest
         from gateway.api.mcp.session import InboundSession, has_session
