@@ -7,6 +7,7 @@ from collections.abc import Set
 from typing import Any
 
 import msgspec
+from w3lib.encoding import html_to_unicode
 
 from gateway.config.secrets import Redact
 from gateway.config.service import ToolConfig
@@ -28,6 +29,8 @@ _IMAGE = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P
 _MAX_FAILURE = 4096
 _MARGIN = 8192  # read past a cut, so that a secret which straddles it is seen whole
 OTHER_SHAPE = "it does not have the shape that this tool expects"
+_SNIFFED = 8192
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # characters that no text has
 _JSON_START = re.compile(r'\s*[\[{"]')
 _ERROR_FIELD = re.compile(r"(?:^|_)(?i:err|reason)|Err|^detail$")
 _MESSAGE_FIELD = re.compile(r"(message|msg|^(status_?|result_?)?code|^status|^cause|failure|warning)s?$", re.I)
@@ -109,7 +112,7 @@ class ResultShaper:
             if self._select and (lack := self._select.missing(data, value)):
                 log.event("select_matched_nothing", level="warning", tool=self._name, missing=lack)
                 return Attempt(self.unreadable(f"the tool's `select` matched nothing, as it has no {lack}", True))
-            return self._shown(Content(encode(value)))
+            return self._shown(Content(encode(value), is_json=True))
         except MISFIT:
             return Attempt(self.unreadable(OTHER_SHAPE, True))
 
@@ -151,7 +154,8 @@ class ResultShaper:
         text, limit = content.text, limit or self._config.max_result
         if _JSON_START.match(text):
             text = _compact(text) if content.is_json or len(text) > limit else text
-            text = _ESCAPE.sub(_unescape, text) if "\\" in text else text
+            if "\\" in text and (plain := _ESCAPE.sub(_unescape, text)) != text and (content.is_json or _is_json(text)):
+                text = plain  # source code, which may start like JSON, must keep its backslashes
         data = self.redact(text).encode(errors="replace")
         if not content.whole:
             start = data[: -_MARGIN // 2].decode(errors="ignore")
@@ -160,6 +164,11 @@ class ResultShaper:
         if len(data) <= limit:
             return Attempt(ToolResult("ok", text))
         return Attempt(ToolResult("ok", cut(text, limit)), whole=text if len(data) <= MAX_KEPT else "")
+
+
+def is_text(content_type: str | None, data: bytes | bytearray) -> bool:
+    """Whether the data reads as text. Servers label text as anything, so the label only gives the charset."""
+    return not _CONTROL.search(html_to_unicode(content_type, bytes(data[:_SNIFFED]))[1])
 
 
 def _is_json(text: str) -> bool:
@@ -208,5 +217,5 @@ def _compact(text: str) -> str:
 
 
 def _unescape(escape: re.Match[str]) -> str:
-    """A JSON escape in its shortest spelling, which models read best and which shows secrets to the redactor."""
+    """A JSON escape in its shortest spelling, which models read best."""
     return msgspec.json.encode(msgspec.json.decode(mend_surrogates(f'"{escape[0]}"'.encode())))[1:-1].decode()

@@ -78,6 +78,7 @@ async def test_an_odd_listing_costs_no_other_tool(api, call_find, page):
         (["Found one."], {"id": 7}, json.dumps({"text": "Found one.", "structuredContent": {"id": 7}})),
         (['{"b": 1, "a": 2}'], {"a": 2, "b": 1}, '{"b": 1, "a": 2}'),
         (["A file's text."], {"content": "A file's text."}, "A file's text."),
+        (['[{"b": 1}]'], {"rows": [{"b": 1}]}, '[{"b": 1}]'),
         (["a", '{"b": 1}'], {"result": ["a", {"b": 1}]}, 'a\n{"b": 1}'),
     ],
 )
@@ -85,6 +86,14 @@ async def test_a_structured_result_is_shown_once(api, call_find, texts, data, sh
     result = {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": data}
     api.on("POST /", server(result=result))
     assert (await call_find()).text.replace(" ", "") == shown.replace(" ", "")
+
+
+async def test_attachments_are_not_shown_as_base64(api, call_find):
+    image = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="}
+    file = {"type": "resource", "resource": {"uri": "file:///a", "blob": "aMOpbGxv"}}
+    api.on("POST /", server(result={"content": [image, file], "structuredContent": {"content": [image, file]}}))
+    result = await call_find()
+    assert (result.text, len(result.images)) == ("héllo\nAn image (image/png, 8 bytes).", 1)
 
 
 async def test_a_write_sent_again_on_a_new_session_is_judged_by_its_second_reply(api, call_find):

@@ -40,7 +40,7 @@ async def test_pages_are_joined_before_select(api, make, next_page):
         (reply(status=500), "HTTP 500"),
         ({"error": "busy"}, "busy"),
         ({"rows": "none"}, "no list at `rows`"),
-        ({"message": "Slow down."}, "no list at `rows`"),
+        ({"message": "Slow down."}, 'no list at `rows`: {"message": "Slow down."}'),
         ({"rows": [1], "next": "b"}, "the same page again"),
         ({"rows": [], "next": "a"}, "an earlier page"),
     ],
@@ -51,6 +51,12 @@ async def test_a_fault_in_a_later_page_keeps_the_earlier_ones(api, make, second,
     result = await result_of(tool)
     assert (result.status, json.loads(result.text.split("\n")[0]), len(api.seen)) == ("ok", [1], 2)
     assert says in result.text
+
+
+async def test_select_hides_a_page_that_has_no_list(api, make):
+    api.on("*", {"users": [{"id": 1, "ssn": "078-05-1120"}]})
+    result = await result_of(make("GET /x", paginate={"next": "link"}, select="[].id"))
+    assert (result.status, "078" in result.text) == ("failed", False)
 
 
 @pytest.mark.parametrize(

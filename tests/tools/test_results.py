@@ -45,6 +45,8 @@ async def test_select_and_headers_shape_a_success(result_for):
 async def test_json_loses_its_padding_and_keeps_its_numbers(result_for):
     reply = body(b'{\n  "price": 1.10,\n  "name": "\\u4e2d\\ud83d\\ude00 \\\\u4e2d \\/"\n}')
     assert (await result_for(reply)).text == '{"price":1.10,"name":"中😀 \\\\u4e2d /"}'
+    code = r'"use strict"; text.replace(/a\/b/, "\u200b")'
+    assert (await result_for(body(code.encode(), "text/plain"))).text == code
 
 
 async def test_a_long_result_is_cut_after_select_and_between_characters(result_for):

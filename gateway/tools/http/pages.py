@@ -84,7 +84,9 @@ class Pages:
             if items is None and (is_familiar or not path.missing(data, items)):
                 items = []
             if not isinstance(items, list) or (response.size and not response.content.text):
-                return Attempt(shaper.unreadable(f"it has no list at `{self._pagination.config.items}`"))
+                why = f"it has no list at `{self._pagination.config.items}`"
+                hides_some = self._sender.tool.config.select
+                return Attempt(shaper.unreadable(why if hides_some else shaper.failure(why, response.content)))
             if self._pages and self._size + response.size > MAX_KEPT:  # or `read_result` could read none of them
                 self._why_stopped = "one call reads no more"
                 return Attempt(ToolResult("ok", ""))

@@ -12,14 +12,12 @@ from gateway.core.messages import ToolResult
 from gateway.core.threads import LARGE
 from gateway.tools import failures
 from gateway.tools.large_replies import ReplyQuota
-from gateway.tools.results import MAX_IMAGE, Content, ResultShaper
+from gateway.tools.results import MAX_IMAGE, Content, ResultShaper, is_text
 from gateway.tools.tool import Attempt, Tool
 from gateway.transport.reply import Reply
 from gateway.transport.retry_after import retry_after
 
 _TEXT_TYPE = re.compile(r"^text/|[/+.-](nd)?(json|jsonl|xml|yaml|toml|csv|sql|graphql|javascript|urlencoded)\b")
-_BINARY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # control characters that no text has
-_SNIFFED = 8192
 
 
 class _Media(NamedTuple):
@@ -111,10 +109,7 @@ class ApiResponse:
         return attempt
 
     def _is_text(self) -> bool:
-        """Servers label text as anything, so under another label the bytes decide."""
-        if self._media.is_text:
-            return True
-        return not _BINARY.search(html_to_unicode(self._media.content_type, bytes(self._data[:_SNIFFED]))[1])
+        return self._media.is_text or is_text(self._media.content_type, self._data)
 
     def _binary_result(self) -> ToolResult:
         length = self.headers.get("content-length", "")

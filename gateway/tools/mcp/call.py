@@ -10,6 +10,7 @@ import mcp_types as types
 import msgspec
 from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from w3lib.encoding import html_to_unicode
 
 from gateway.core.messages import Json, ToolResult
 from gateway.tools import failures
@@ -17,14 +18,14 @@ from gateway.tools.expressions import decode, encode
 from gateway.tools.large_replies import ReplyQuota, parse_in_turn
 from gateway.tools.mcp.http_transport import Delivery, current
 from gateway.tools.mcp.server import McpServer
-from gateway.tools.results import Content, ResultShaper
+from gateway.tools.results import Content, ResultShaper, is_text
 from gateway.tools.templates import as_text
 from gateway.tools.tool import Attempt
 from gateway.transport.pool import NotSent
 from gateway.transport.write_guard import check_guard
 
 _REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
-_MAX_IMAGES = 8
+_MAX_ATTACHMENTS = 8
 
 
 async def send(server: McpServer, params: Json, delivery: Delivery, shaper: ResultShaper, timeout: float) -> Attempt:
@@ -89,17 +90,13 @@ def _size(result: types.CallToolResult) -> int:
 
 
 def _shape(result: types.CallToolResult, shaper: ResultShaper) -> Attempt:
-    texts: list[str] = []
-    attachments: list[ToolResult] = []
-    for block in result.content:
-        item: Any = block.resource if isinstance(block, types.EmbeddedResource) else block
-        if isinstance(item, types.TextContent | types.TextResourceContents):
-            texts.append(item.text)
-        elif isinstance(item, types.ResourceLink):
-            texts.append(f"{item.name}: {item.uri}")
-        elif len(attachments) < _MAX_IMAGES:
-            attachments.append(_binary(item, shaper))
-    content = _content("\n".join(texts), result.structured_content, shaper.parses and not result.is_error)
+    parts = [_part(block, shaper) for block in result.content]
+    attachments = [part for part in parts if isinstance(part, ToolResult)][:_MAX_ATTACHMENTS]
+    data = result.structured_content
+    parses = shaper.parses and not result.is_error
+    if not parses and data == result.model_dump(mode="json", by_alias=True, exclude_none=True, include={"content"}):
+        data = None  # a copy of the blocks, which would show the model an image's base64
+    content = _content("\n".join(part for part in parts if isinstance(part, str)), data, parses)
     if result.is_error:
         return failures.reported(shaper.failure("The tool reported a failure", content))
     attempt = shaper.success(content)
@@ -115,10 +112,12 @@ def _content(text: str, data: Any, parses: bool) -> Content:
         return Content(text)
     if parses or not text:
         return Content(encode(data), is_json=True)
-    # An SDK wraps what is not an object in `result`, and writes a list as one text for each item.
-    inner = data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+    # Servers wrap what is not an object in one member, and Python's SDK writes a list as one text for each item.
+    inner = data
+    if isinstance(data, dict) and len(data) == 1:
+        inner = next((item for name, item in data.items() if name == "result" or isinstance(item, list)), data)
     copies = (data, inner, *(["\n".join(map(as_text, inner))] if isinstance(inner, list) else []))
-    if _unspaced(text) in (_unspaced(as_text(copy)) for copy in copies):
+    if "".join(text.split()) in ("".join(as_text(copy).split()) for copy in copies):
         return Content(text)
     with suppress(ValueError, RecursionError):
         if decode(text) in copies:
@@ -126,13 +125,18 @@ def _content(text: str, data: Any, parses: bool) -> Content:
     return Content(encode({"text": text, "structuredContent": data}), is_json=True)
 
 
-def _unspaced(text: str) -> str:
-    return "".join(text.split())
-
-
-def _binary(item: Any, shaper: ResultShaper) -> ToolResult:
+def _part(block: types.ContentBlock, shaper: ResultShaper) -> str | ToolResult:
+    """A block as text, or as an attachment."""
+    item: Any = block.resource if isinstance(block, types.EmbeddedResource) else block
+    if isinstance(item, types.TextContent | types.TextResourceContents):
+        return item.text
+    if isinstance(item, types.ResourceLink):
+        return f"{item.name}: {item.uri}"
+    is_file = isinstance(item, types.BlobResourceContents)
     try:
-        data = base64.b64decode(item.blob if isinstance(item, types.BlobResourceContents) else item.data)
+        data = base64.b64decode(item.blob if is_file else item.data)
     except ValueError:
         return ToolResult("ok", "An attachment that could not be decoded.")
+    if is_file and is_text(item.mime_type, data):
+        return html_to_unicode(item.mime_type, data)[1]
     return shaper.binary(item.mime_type or "of unknown type", data, len(data))
