@@ -1,8 +1,4 @@
-"""Notices when a budget is nearly used, and when it is used up.
-
-A limit's level includes what rounds in flight have reserved, which may be far more than they will use. So reservations
-are also counted in a window of their own, and an alert goes by the difference.
-"""
+"""Raises an alert when a budget is nearly used, and when it is used up. What is only reserved does not count."""
 
 import time
 from asyncio import Future
@@ -10,20 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from gateway.core.messages import Json
-from gateway.limits.reservation import IN_FLIGHT_MS
+from gateway.limits.reservation import reserved_claim
 from gateway.limits.rules import Rule
-from gateway.store.base import MAX_AMOUNT, Claim, Store, Verdict
+from gateway.store.base import Store, Verdict
 
 WARN_AT = 0.8
 _REMEMBERED, _REMEMBERED_FOR = 10_000, 60.0  # alerts that this worker need not offer to the store again, and seconds
 
 # Takes a name, the event's type and data, and the seconds for which another of that name is dropped.
 Announce = Callable[[str, str, Json, float], Future[object]]
-
-
-def reserved_claim(rule: Rule, amount: int) -> Claim:
-    """A claim on the count of this budget's reservations, which refuses nothing."""
-    return Claim(f"reserved:{rule.name}", MAX_AMOUNT, IN_FLIGHT_MS, amount)
 
 
 class BudgetWatch:

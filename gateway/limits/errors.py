@@ -8,7 +8,7 @@ from gateway.limits.rules import Rule
 from gateway.store.base import Claim, Level
 
 STORE_UNAVAILABLE = "store_unavailable"
-_RETRY_SOON_MS = 1000  # for room that comes free when other requests end, which nobody can foretell
+RETRY_SOON_MS = 1000  # for room that comes free when other requests end, which nobody can foretell
 _HEADERS = {
     kind: [f"x-ratelimit-{part}-{kind}" for part in ("limit", "remaining", "reset")] for kind in ("requests", "tokens")
 }
@@ -40,10 +40,10 @@ def refusal(rules: Sequence[Rule], claims: Sequence[Claim], levels: Sequence[Lev
     if rule.counts_rounds and claim.amount:
         left = max(0, rule.size - level.used)
         need = f": this needs about {rule.shown(claim.amount):.10g}, and {rule.shown(left):.10g} is left"
-    return over_limit(rule, level.wait_ms if rule.window_ms else _RETRY_SOON_MS, need)
+    return over_limit(rule, level.wait_ms if rule.window_ms else RETRY_SOON_MS, need)
 
 
-def over_limit(rule: Rule, wait_ms: int = _RETRY_SOON_MS, need: str = "") -> OverLimit:
+def over_limit(rule: Rule, wait_ms: int = RETRY_SOON_MS, need: str = "") -> OverLimit:
     message = f"The limit '{rule.label}' is reached{need}. Try again in {_duration(wait_ms)}."
     return OverLimit(rule, 429, "rate_limit_exceeded", message, wait_ms)
 

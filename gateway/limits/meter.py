@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from gateway.config.service import ServiceConfig
 from gateway.core.messages import Json
-from gateway.limits.budgets import BudgetWatch, reserved_claim
-from gateway.limits.errors import limit_headers, over_limit, refusal
+from gateway.limits.budgets import BudgetWatch
+from gateway.limits.errors import RETRY_SOON_MS, limit_headers, over_limit, refusal
 from gateway.limits.estimates import AnswerSizes, Estimate
 from gateway.limits.leases import NO_SLOT, Slot
 from gateway.limits.ledger import Ledger
 from gateway.limits.prices import NANOS, Prices, Tokens, cost_of
-from gateway.limits.reservation import Reservation, reserve
+from gateway.limits.reservation import Reservation, in_flight_claims, reserve, reserved_claim
 from gateway.limits.rules import Rule, Rules, for_now, levels_of
-from gateway.store.base import Claim
+from gateway.store.base import Claim, Level
 from gateway.telemetry.report import Step
 
 _FIRST_POLL, _SLOWEST_POLL = 0.01, 0.1  # seconds between a waiting tool call's tries
@@ -125,7 +125,8 @@ class Meter:
                     claims.append(reserved[-1].claim())
                 else:
                     claims.append(rule.claim(1))
-            verdict, slot = await self._ledger.charge(claims + self._in_flight(reserved, 1))
+            with_counts = claims + in_flight_claims(reserved, 1)
+            verdict, slot = await self._ledger.charge(with_counts)
             if verdict is None:
                 return None
             levels = levels_of(rules, verdict.levels)
@@ -135,6 +136,7 @@ class Meter:
                 if self._watch:
                     self._watch.check([rule for rule in rules if not rule.counts_rounds])
                 return self._keep(slot)
+            _shorten_waits(reserved, with_counts, verdict.levels)
             refused = refusal(rules, claims, levels)
             if self._watch and refused.status == 429:
                 self._watch.check(rules, {each.rule.name: each.needed for each in reserved})
@@ -148,25 +150,12 @@ class Meter:
             refused.headers |= self.headers
             raise refused
 
-    def _in_flight(self, reserved: Sequence[Reservation], sign: int) -> list[Claim]:
-        """Adds a round to the counts of what is only reserved, or with -1 takes it off."""
-        claims = []
-        for each in reserved:
-            if each.margin:
-                claims.append(each.margin_claim(sign * each.margin))
-            if self._watch and each.rule.is_budget:
-                claims.append(reserved_claim(each.rule, sign * each.amount))
-        return claims
-
     async def _fits_without_margins(self, wanted: Sequence[Reservation]) -> bool:
         """Whether a refused round would fit if the rounds in flight took no more than answers usually do."""
         verdict, _ = await self._ledger.charge(
             [claim for each in wanted for claim in (each.rule.claim(0), each.margin_claim(0))]
         )
-        return verdict is not None and all(
-            limit.used - margins.used + each.needed <= each.rule.size
-            for each, limit, margins in zip(wanted, verdict.levels[::2], verdict.levels[1::2], strict=True)
-        )
+        return bool(verdict and all(map(Reservation.fits_without, wanted, verdict.levels[::2], verdict.levels[1::2])))
 
     def _keep(self, slot: Slot) -> None:
         if slot is not NO_SLOT:
@@ -176,7 +165,7 @@ class Meter:
 
     def settle(self) -> None:
         """Replace the last reservation with what was really used. A round counts in the month in which it began."""
-        changes = self._in_flight(self._reserved, -1)
+        changes = in_flight_claims(self._reserved, -1)
         reserved = self._reserved or list(map(Reservation, for_now(self._rules.round)))
         for each in reserved:
             if difference := (self._tokens if each.rule.kind == "tokens" else self._cost) - each.amount:
@@ -186,3 +175,12 @@ class Meter:
         if self._watch and self._tokens:
             self._watch.check([each.rule for each in reserved])
         self._reserved, self._tokens, self._cost = (), 0, 0
+
+
+def _shorten_waits(wanted: list[Reservation], claims: list[Claim], levels: list[Level]) -> None:
+    """A budget that is full only of reservations may have room as soon as a round ends, long before its window does."""
+    by_name = {claim.name: level for claim, level in zip(claims, levels, strict=True)}
+    for each in wanted:
+        limit = by_name[each.rule.name]
+        if each.rule.is_budget and each.fits_without(limit, by_name[reserved_claim(each.rule, 0).name]):
+            limit.wait_ms = min(limit.wait_ms, RETRY_SOON_MS)

@@ -1,8 +1,8 @@
 """How much of a token or cost limit to set aside for a round.
 
 A request with no `max_tokens` reserves what its key's answers from that model have taken. While this process has seen
-few of them it adds a *margin*. Margins are also counted in a window of their own, so that any replica can tell a limit
-that is really spent from one that is only held by margins, and can wait for those instead of refusing.
+few of them it adds a *margin*. The store also counts the margins, and a budget's whole reservations, in windows of
+their own, so that any replica can tell a limit that is spent from one that is only held by rounds in flight.
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,13 @@ from gateway.limits.errors import unpriced
 from gateway.limits.estimates import AnswerSizes, Estimate
 from gateway.limits.prices import Prices, Tokens, cost_of
 from gateway.limits.rules import Rule
-from gateway.store.base import MAX_AMOUNT, Claim
+from gateway.store.base import MAX_AMOUNT, Claim, Level
 
 # Before the first answer, one is taken to be this many tokens long, or this share of the limit if that is less.
 _FIRST_ANSWER, _FIRST_SHARE = 16_000, 0.1
 # An answer of unknown length is let in while this share of the limit is left, so that a budget can be used up.
 _LAST_SHARE = 0.02
-IN_FLIGHT_MS = 600_000  # how long the rounds of a replica that died count as being in flight
+_IN_FLIGHT_MS = 600_000  # how long the rounds of a replica that died count as being in flight
 
 
 class Reservation(Struct, frozen=True):
@@ -36,7 +36,27 @@ class Reservation(Struct, frozen=True):
 
     def margin_claim(self, amount: int) -> Claim:
         """A claim on the count of this limit's margins, which refuses nothing."""
-        return Claim(f"margin:{self.rule.name}", MAX_AMOUNT, min(self.rule.window_ms, IN_FLIGHT_MS), amount)
+        return Claim(f"margin:{self.rule.name}", MAX_AMOUNT, min(self.rule.window_ms, _IN_FLIGHT_MS), amount)
+
+    def fits_without(self, limit: Level, held: Level) -> bool:
+        """Whether the round would fit the limit if what is `held` by rounds in flight were given back."""
+        return limit.used - held.used + self.needed <= self.rule.size
+
+
+def reserved_claim(rule: Rule, amount: int) -> Claim:
+    """A claim on the count of a budget's reservations, which refuses nothing."""
+    return Claim(f"reserved:{rule.name}", MAX_AMOUNT, _IN_FLIGHT_MS, amount)
+
+
+def in_flight_claims(reservations: Sequence[Reservation], sign: int) -> list[Claim]:
+    """Claims that add a round to the counts of margins and reservations, or with -1 take it off."""
+    claims = []
+    for each in reservations:
+        if each.margin:
+            claims.append(each.margin_claim(sign * each.margin))
+        if each.rule.is_budget:
+            claims.append(reserved_claim(each.rule, sign * each.amount))
+    return claims
 
 
 def reserve(rule: Rule, estimate: Estimate, targets: Sequence[str], prices: Prices, sizes: AnswerSizes) -> Reservation:

@@ -160,3 +160,17 @@ def test_a_stream_that_breaks_is_charged_for_what_came(serve, model):
     model.script(streamed(event({"choices": [{"delta": {"content": "word" * 2000}}]}), None))
     assert "error" in post(gateway, stream=True).text
     assert totals(gateway, 1)["output_tokens"] == pytest.approx(2000, rel=0.2)
+
+
+def test_a_budget_that_is_only_reserved_says_to_retry_soon(serve, store_url, model, background):
+    gateway = serve(store=store_url, **limited(tokens="50k/day"))
+    model.script(Say("Done.", usage=usage(20, 30_000), pause=(gate := Gate())))
+    first = background(post, gateway, max_tokens=32_000)
+    eventually(lambda: model.seen)
+    reserved = post(gateway, max_tokens=32_000)
+    assert (reserved.status_code, reserved.headers["retry-after"]) == (429, "1")
+    assert "x-should-retry" not in reserved.headers
+    gate.open()
+    first.result()
+    totals(gateway, 1)
+    assert post(gateway, max_tokens=32_000).headers["x-should-retry"] == "false"

@@ -40,7 +40,7 @@ async def test_a_month_is_full_until_it_ends_and_a_round_counts_where_it_began(s
     clock = SimpleNamespace(time=lambda: at("2027-03-31T21:59"))
     for module in ("calendar", "rules"):
         monkeypatch.setattr(f"gateway.limits.{module}.time", clock)
-    settings = config(limits={"tokens": "100/month", "requests": "9/month"}, timezone="Europe/Berlin")
+    settings = config(limits={"tokens": "100/month", "requests": "1/month"}, timezone="Europe/Berlin")
     await (open_round := meter_of(settings, store)).admit(Estimate(10, 50), ["up/m"])
     with pytest.raises(OverLimit) as refused:
         await meter_of(settings, store).admit(Estimate(10, 50), ["up/m"])
