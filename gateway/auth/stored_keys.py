@@ -35,12 +35,12 @@ class StoredKey(Struct, frozen=True, omit_defaults=True):
     hashes: dict[str, float | None]  # of its secrets, each with the end of its overlap
     created_at: float
     created_by: str
-    change: str = ""  # starts with the id of the audit entry of its latest change
+    change: str = ""  # the id of its latest change, which sorts after those of its earlier ones
     expires_at: float | None = None
     revoked_at: float | None = None
 
     def is_later_than(self, other: "StoredKey") -> bool:
-        """Whether it is a later state of the same key. Revoking is final, and the ids of changes sort by time."""
+        """Whether it is a later state of the same key. Revoking is final."""
         if self.created_at != other.created_at:  # the store lost one key, and its name was then given to another
             return False
         return (bool(self.revoked_at), self.change) > (bool(other.revoked_at), other.change)
@@ -118,7 +118,11 @@ class StoredKeys:
         async with self._reading:
             while True:
                 await self._read()
-                if await self._append(self._copy, key := make()):
+                key = make()
+                # A hybrid logical clock: the time, or just after the key's last change if this clock is behind that.
+                microseconds = max(int(time.time() * 1e6), int(key.change[:13] or "0", 16) + 1)
+                key = replace(key, change=f"{microseconds:013x}{self._store.new_id()}")
+                if await self._append(self._copy, key):
                     return key
 
     def reserve_names(self, names: Iterable[str]) -> None:

@@ -107,7 +107,8 @@ def test_what_a_manager_cannot_do(serve, api, model, monkeypatch):
     assert [send(gateway, *each, {"name": "ops"}, AUDITOR).status_code for each in changes] == [403] * 4
     assert [send(gateway, *each, {} if each[1] else {"name": "ops"}).status_code for each in changes] == [409] * 4
 
-    secret = make(gateway, attributes={"tenant": "${PAYROLL_TOKEN}"})
+    secret = make(gateway, attributes={"tenant": "${PAYROLL_TOKEN}"}, admin="False")
+    assert send(gateway, "GET", "/app").json()["admin"] is False
     assert send(gateway, "GET", key=secret).status_code == 403
     model.script(calls(call("refund")), "Done.")
     gateway.ask(secret)
@@ -193,11 +194,12 @@ async def test_a_copy_follows_a_long_log_and_a_store_that_lost_it(redis_server, 
     await store.close()
 
 
-def test_a_store_that_goes_back_in_time_brings_back_nothing_that_was_taken_away(serve, redis_server):
+def test_a_store_that_goes_back_in_time_brings_back_nothing_that_was_taken_away(serve, redis_server, monkeypatch):
     gateway = serve(store=redis_server.url, keys=KEYS)
     revoked, rotated, kept = (make(gateway, name) for name in ("revoked", "rotated", "kept"))
     [log] = redis_server.client.keys("*keys:log")
     backup = redis_server.client.dump(log)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() - 3600)  # as on a replica whose clock is behind
     send(gateway, "DELETE", "/revoked")
     successor = send(gateway, "POST", "/rotated/rotate").json()["secret"]
     redis_server.client.restore(log, 0, backup, replace=True)

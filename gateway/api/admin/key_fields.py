@@ -60,7 +60,7 @@ def read_fields(model: type[_M], body: Json) -> _M:
 
 
 def patched(key: StoredKey, patch: Json, config: GatewayConfig) -> StoredKey:
-    """The key after a change. A new one has no name until then. Values are stored as they are written."""
+    """The key with the request's fields merged in. To make a new key, pass one with an empty name."""
     try:
         fields = _merge(key.fields | ({"name": key.name} if key.name else {}), patch)
         checked = read_fields(_KeyFields, dict.fromkeys(patch) | fields)  # an unknown field is refused even if null
@@ -68,10 +68,10 @@ def patched(key: StoredKey, patch: Json, config: GatewayConfig) -> StoredKey:
         raise ApiError(400, "The body is nested too deeply.") from None
     if key.name not in ("", checked.name):
         raise _invalid("name", "cannot be changed")
-    if checked.team is not None:
-        if checked.team not in config.teams:
-            raise _invalid("team", f"names no team in the config. {choices(checked.team, config.teams)}")
-        fields["team"] = checked.team  # as text, if it was given as a number
+    if checked.team is not None and checked.team not in config.teams:
+        raise _invalid("team", f"names no team in the config. {choices(checked.team, config.teams)}")
+    # Flags and the team are stored as they were understood, so that "false" is not shown as text, which looks true.
+    fields |= {name: value for name, value in checked if name in fields and isinstance(value, bool | str)}
     fields = {name: value for name, value in fields.items() if name not in ("name", "expires")}
     if len(msgspec.json.encode(fields)) > MAX_SMALL_BODY:  # every worker holds them
         raise ApiError(400, f"A key's fields may have {MAX_SMALL_BODY:,} bytes in all.")

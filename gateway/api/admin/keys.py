@@ -127,7 +127,7 @@ async def _change(
     def make_and_audit() -> StoredKey:
         nonlocal entry
         _require_manager(gateway.snapshot.keys.current(by.key.name, by.person, by.credential))  # it may have just ended
-        key, user = replace(make(), change=entry_id), by.person.name if by.person else None
+        key, user = make(), by.person.name if by.person else None
         entry = KeyEntry(entry_id, "unknown", key.name, key.fields.get("team"), list(fields), by.key.name, user)
         audit.put(entry, replace=False)
         return key
