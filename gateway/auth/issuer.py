@@ -48,7 +48,7 @@ class Discovery(Struct):
     jwks_uri: str = ""
     authorization_endpoint: str = ""
     token_endpoint: str = ""
-    scopes_supported: list[str] = []
+    scopes_supported: list[str] | None = None  # a server written in Go sends null for an empty list
 
 
 class _KeySet(Struct):

@@ -46,7 +46,7 @@ async def begin_sign_in(issuer: Issuer, redirect_uri: str) -> Json:
     discovery, state, verifier = await issuer.discovery(), secrets.token_urlsafe(16), secrets.token_urlsafe(32)
     if not discovery.authorization_endpoint.startswith(("https://", "http://")):  # the page navigates to it
         raise sign_in_failed(f"the issuer {issuer.name!r} names no authorization_endpoint", 502)
-    usual = [scope for scope in _USUAL_SCOPES if scope in discovery.scopes_supported]
+    usual = [scope for scope in _USUAL_SCOPES if scope in (discovery.scopes_supported or ())]
     query = {
         "response_type": "code",
         "client_id": issuer.config.client_id,

@@ -129,7 +129,8 @@ def test_known_keys_outlast_their_issuer_and_a_reload(gateway, issuer):
 
 
 def test_a_discovery_document_of_another_issuer_is_not_believed(gateway, issuer):
-    issuer.on("GET /.well-known/openid-configuration", {"issuer": "https://else", "jwks_uri": f"{issuer.url}/keys"})
+    document = {"issuer": "https://else", "jwks_uri": f"{issuer.url}/keys", "scopes_supported": None}
+    issuer.on("GET /.well-known/openid-configuration", document)
     assert "https://else" in get(gateway, issuer.token("ann", "staff")).json()["error"]["message"]
     edit(gateway, issuers={"corp": issuer.config(jwks_url=f"{issuer.url}/keys")})
     eventually(lambda: get(gateway, issuer.token("ann", "staff")).status_code == 200)
