@@ -14,7 +14,7 @@ def ask(name, task="Do your part."):
 
 
 def cast(model, **parts):
-    """Each part is an agent's steps, by round since the last user message. Returns each agent's requests."""
+    """Scripts each agent: `name=[step for its first round, for its second, ...]`. Returns each agent's requests."""
     asked = defaultdict(list)
 
     def play(seen):

@@ -25,7 +25,7 @@ class Refused(Exception):
     pass
 
 
-def _demand(condition, message):
+def _require(condition, message):
     if not condition:
         raise Refused(message)
 
@@ -54,7 +54,7 @@ class _CheckedModel(Model):
     def _answer(self, seen):
         try:
             faults = request_faults(self.typed_part(seen.json), self.request_type)
-            _demand(not faults, "; ".join(faults))
+            _require(not faults, "; ".join(faults))
             self.check(seen)
         except Refused as refusal:
             self.refusals.append(str(refusal))
@@ -78,6 +78,11 @@ class _CheckedModel(Model):
     def error(self, status, message):
         return web.json_response({"error": {"message": message, "type": "invalid_request_error"}}, status=status)
 
+    @property
+    def upstreams(self):
+        """The `upstreams` of a gateway in front of this model."""
+        return {"up": {"base_url": self.base_url, "api": self.api}}
+
     def heard(self, request=-1):
         return list(self.transcript(self.requests[request]))
 
@@ -99,7 +104,7 @@ class ChatModel(_CheckedModel):
         return await chat_reply(say, seen)
 
     def typed_part(self, request):
-        """Without the reasoning that this model, like DeepSeek's, takes back."""
+        """The request without `reasoning_content`, which DeepSeek accepts but the SDK's types lack."""
         plain = [
             {key: message[key] for key in message.keys() - {"reasoning_content"}} for message in request["messages"]
         ]
@@ -109,12 +114,12 @@ class ChatModel(_CheckedModel):
         unanswered = []
         for message in seen.json["messages"]:
             if message["role"] == "tool":
-                _demand(message["tool_call_id"] in unanswered, "A tool message answers no call.")
+                _require(message["tool_call_id"] in unanswered, "A tool message answers no call.")
                 unanswered.remove(message["tool_call_id"])
             else:
-                _demand(not unanswered, "A call has no result.")
+                _require(not unanswered, "A call has no result.")
                 unanswered = [made["id"] for made in message.get("tool_calls", ())]
-        _demand(not unanswered, "A call has no result.")
+        _require(not unanswered, "A call has no result.")
 
     def transcript(self, request):
         for message in request["messages"]:
@@ -134,17 +139,19 @@ class ResponsesModel(_CheckedModel):
 
     def check(self, seen):
         request = seen.json
-        _demand(request["store"] is False, "This account stores nothing.")
+        _require(request["store"] is False, "This account stores nothing.")
         items = request["input"]
         ids = [item["call_id"] for item in items if item["type"].endswith("_call") and item["type"] != "mcp_call"]
         answered = [item["call_id"] for item in items if item["type"].endswith("_call_output")]
-        _demand(len(set(ids)) == len(ids) and all(len(id) <= 64 for id in ids), "Invalid 'call_id'.")
-        _demand(sorted(ids) == sorted(answered), "No tool output found for function call.")
+        _require(len(set(ids)) == len(ids) and all(len(id) <= 64 for id in ids), "Invalid 'call_id'.")
+        _require(sorted(ids) == sorted(answered), "No tool output found for function call.")
         for item, following in itertools.pairwise([*items, {}]):
             if item["type"] == "reasoning":
                 genuine = item.get("encrypted_content") == _sign(self.secret, item["id"])
-                _demand(genuine, f"The encrypted content for item {item['id']} could not be verified.")
-                _demand("id" in following, "Item of type 'reasoning' was provided without its required following item.")
+                _require(genuine, f"The encrypted content for item {item['id']} could not be verified.")
+                _require(
+                    "id" in following, "Item of type 'reasoning' was provided without its required following item."
+                )
 
     def whole(self, say, request):
         output = []
@@ -184,10 +191,10 @@ class ResponsesModel(_CheckedModel):
         }
 
     def events(self, whole):
-        for number, (kind, fields) in enumerate(self._happenings(whole)):
+        for number, (kind, fields) in enumerate(self._event_fields(whole)):
             yield {"type": f"response.{kind}", "sequence_number": number, **fields}
 
-    def _happenings(self, whole):
+    def _event_fields(self, whole):
         begun = whole | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
         yield from [("created", {"response": begun}), ("in_progress", {"response": begun})]
         for index, item in enumerate(whole["output"]):
@@ -231,10 +238,12 @@ class ResponsesModel(_CheckedModel):
                     yield (role, part["text"]) if "text" in part else ("image", part["image_url"])
 
 
-def _unmarked(value):
+def _without_cache_marks(value):
     if isinstance(value, dict):
-        return {key: _unmarked(item) for key, item in value.items() if key not in ("cache_control", "signature")}
-    return [_unmarked(item) for item in value] if isinstance(value, list) else value
+        return {
+            key: _without_cache_marks(item) for key, item in value.items() if key not in ("cache_control", "signature")
+        }
+    return [_without_cache_marks(item) for item in value] if isinstance(value, list) else value
 
 
 class AnthropicModel(_CheckedModel):
@@ -246,22 +255,22 @@ class AnthropicModel(_CheckedModel):
         return web.json_response({"type": "error", "error": error}, status=status)
 
     def _signature(self, request, messages, thinking):
-        """As on the newest models, it binds a block to the system prompt, the tools and the messages before it."""
+        """Binds a thinking block to the system prompt, tools and earlier messages, as the newest models do."""
         before = [[block for block in message["content"] if block["type"] != "thinking"] for message in messages]
-        return _sign(self.secret, thinking, _unmarked([request.get("system"), request.get("tools"), before]))
+        return _sign(self.secret, thinking, _without_cache_marks([request.get("system"), request.get("tools"), before]))
 
     def check(self, seen):
         request = seen.json
-        _demand(seen.headers.get("anthropic-version") in ("2023-06-01", "2026-10-21"), "anthropic-version: required")
-        _demand(seen.body.count(b'"cache_control"') <= 4, "A maximum of 4 blocks with cache_control may be provided.")
-        _demand("tools" in request or "tool_choice" not in request, "tool_choice may only be specified with tools")
+        _require(seen.headers.get("anthropic-version") in ("2023-06-01", "2026-10-21"), "anthropic-version: required")
+        _require(seen.body.count(b'"cache_control"') <= 4, "A maximum of 4 blocks with cache_control may be provided.")
+        _require("tools" in request or "tool_choice" not in request, "tool_choice may only be specified with tools")
         ids, unanswered, opening = [], [], None
         for at, message in enumerate(request["messages"]):
             blocks = message["content"]
-            _demand(blocks and all(block.get("text", "x").strip() for block in blocks), "content must not be empty")
+            _require(blocks and all(block.get("text", "x").strip() for block in blocks), "content must not be empty")
             results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
             leading = all(block["type"] == "tool_result" for block in blocks[: len(results)])
-            _demand(leading and sorted(results) == sorted(unanswered), "tool_use ids were found without tool_result")
+            _require(leading and sorted(results) == sorted(unanswered), "tool_use ids were found without tool_result")
             unanswered = [block["id"] for block in blocks if block["type"] == "tool_use"]
             ids += unanswered
             if message["role"] == "assistant":
@@ -273,12 +282,12 @@ class AnthropicModel(_CheckedModel):
                     genuine = block["signature"] == self._signature(
                         request, request["messages"][:at], block["thinking"]
                     )
-                    _demand(genuine, f"messages.{at}.content.0: Invalid `signature` in `thinking` block.")
-        _demand(not unanswered, "tool_use ids were found without tool_result")
-        _demand(len(set(ids)) == len(ids) and all(re.fullmatch(r"[\w-]+", id, re.A) for id in ids), "bad tool_use id")
+                    _require(genuine, f"messages.{at}.content.0: Invalid `signature` in `thinking` block.")
+        _require(not unanswered, "tool_use ids were found without tool_result")
+        _require(len(set(ids)) == len(ids) and all(re.fullmatch(r"[\w-]+", id, re.A) for id in ids), "bad tool_use id")
         if budget := request.get("thinking", {}).get("budget_tokens"):
-            _demand(budget < request["max_tokens"], "max_tokens must be greater than thinking.budget_tokens")
-            _demand(opening in (None, "thinking"), "Expected `thinking` or `redacted_thinking`.")
+            _require(budget < request["max_tokens"], "max_tokens must be greater than thinking.budget_tokens")
+            _require(opening in (None, "thinking"), "Expected `thinking` or `redacted_thinking`.")
 
     def whole(self, say, request):
         content = []

@@ -14,6 +14,8 @@ PATIENCE = 60  # seconds for what is sure to happen, however slow the machine
 
 @dataclass
 class Seen:
+    """A request that the server received."""
+
     method: str
     path: str  # as sent, with the query
     headers: dict
@@ -112,7 +114,7 @@ class Backend:
 
 
 def streamed(*pieces, content_type="text/event-stream"):
-    """A reply that writes each piece on its own. A piece is bytes, a Gate to wait at, or None to drop the line."""
+    """A reply that writes each piece on its own. A piece is bytes, a Gate to wait at, or None to disconnect."""
 
     async def reply(seen):
         response = web.StreamResponse(headers={"content-type": content_type})

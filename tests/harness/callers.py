@@ -1,7 +1,7 @@
 """A client of each of the three APIs, on its official SDK. All take the same request, and give the same Answer.
 
-A request is in chat's words. Every reply and event is checked against the SDK's types, and a stream must add up to
-what the SDK's own helper makes of it.
+A request has chat's fields. Every reply and event is checked against the SDK's types, and a stream must add up
+to what the SDK's own helper makes of it.
 """
 
 import json
@@ -187,7 +187,7 @@ class MessagesCaller(Caller):
         return self.gateway.anthropic(self.key).beta.messages
 
     def message(self, **fields):
-        """The message for a request in the API's own words."""
+        """Sends a request with the Messages API's own fields, and returns the message."""
         fields = {"model": "m", "max_tokens": 4000, "messages": QUESTION, **fields}
         if not self.stream:
             return checked_reply(self.sdk.create(**fields).to_dict(), BetaMessage)

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 import openai
@@ -19,12 +19,18 @@ import uvicorn
 
 from gateway.server.app import create_app
 from tests.harness.backend import PATIENCE, eventually
+from tests.harness.telemetry import Page
 
 QUESTION = [{"role": "user", "content": "Where is my order?"}]
 
 
+def second_turn(answer="Done.", question="And now?"):
+    """The history of a second turn, as a client that keeps only the text sends it."""
+    return [*QUESTION, {"role": "assistant", "content": answer}, {"role": "user", "content": question}]
+
+
 def free_port():
-    """A port left in TIME_WAIT: a server can take it by number, but for a minute no other test is given it."""
+    """A free port. It is left in TIME_WAIT, so a server can bind it, but for a minute no other test is given it."""
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
         listener.accept()[0].close()
         return listener.getsockname()[1]
@@ -42,6 +48,8 @@ def service(api, tools, name="shop", **fields):
 
 
 class Running:
+    """A gateway as its clients and its operator reach it."""
+
     def __init__(self, config_path, port):
         self.config_path = config_path
         self.port = port
@@ -56,7 +64,7 @@ class Running:
         return self._sdk.with_options(api_key=key, **options)
 
     def anthropic(self, key="unused", **options):
-        """The Anthropic SDK, likewise."""
+        """The Anthropic SDK, with no retries unless they are asked for."""
         import anthropic  # here, since it is slow to load and few tests need it
 
         if not self._anthropic:
@@ -68,6 +76,22 @@ class Running:
         """A completion, or with stream=True the list of its chunks."""
         answer = self.client(key).chat.completions.create(**{"model": "m", "messages": QUESTION, **fields})
         return list(answer) if fields.get("stream") else answer
+
+    def edit_config(self, *services, **sections):
+        """Replaces these tool files, and these sections of gateway.yaml. The gateway takes them up a moment later."""
+        for described in services:
+            _save(self.config_path.parent / "tools" / f"{described['service']}.yaml", described)
+        if sections:
+            _save(self.config_path, json.loads(self.config_path.read_text()) | sections)
+
+    def metrics(self):
+        """Read with the config's first admin key, if it has keys."""
+        keys = json.loads(self.config_path.read_text()).get("keys", {}).values()
+        secret = next((key["secret"] for key in keys if key.get("admin")), "unused")
+        return Page(self.http.get("/metrics", headers={"api-key": secret}).raise_for_status().text)
+
+    def open_runs(self):
+        return self.metrics().sum("open_runs")
 
     def stop(self):
         self.http.close()
@@ -150,7 +174,7 @@ class InProcess(Running):
         return [line for line in lines if event in (None, line.get("event"))]
 
     def freeze(self):
-        """Stalls it, but never while it has SQLite's lock, with which it would stall the other replicas too."""
+        """Stops the process, but never while it holds SQLite's lock, which would stall the other replicas too."""
         store = json.loads(self.config_path.read_text())["store"]
         url = store["url"] if isinstance(store, dict) else store
         path = url.removeprefix("sqlite:///") if url.startswith("sqlite:") else ":memory:"
@@ -176,6 +200,13 @@ class InProcess(Running):
             self.kill()
 
 
+def _save(path, data):
+    """In one step, so that the gateway never reads half of it."""
+    scratch = path.with_name(".scratch")
+    scratch.write_text(json.dumps(data))
+    scratch.replace(path)
+
+
 def write_config(folder, config, services):
     """JSON is YAML too."""
     (folder / "tools").mkdir(parents=True, exist_ok=True)
@@ -184,6 +215,22 @@ def write_config(folder, config, services):
     path = folder / "gateway.yaml"
     path.write_text(json.dumps({"tools": ["tools"], **config}))
     return path
+
+
+def stored_bytes(folder):
+    """All that is on disk of the SQLite store that `serve` keeps in the test's folder."""
+    return b"".join(path.read_bytes() for path in folder.glob("state.db*"))
+
+
+@contextmanager
+def hanging_up(gateway, path, body, headers=()):
+    """Posts the JSON body on a raw socket, reads nothing, and disconnects at the end of the block."""
+    data = json.dumps(body).encode()
+    headers = {"host": "localhost", "content-type": "application/json", "content-length": len(data), **dict(headers)}
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
+        connection.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + data)
+        yield connection
 
 
 @pytest.fixture
@@ -209,7 +256,7 @@ def serve(model, api, tmp_path, caplog):
 
 
 def fold(chunks):
-    """What a stream comes to, checking on the way what holds for every stream."""
+    """Joins a chat stream's chunks into one answer, and checks what must hold for every stream."""
     chunks = [chunk.to_dict() for chunk in chunks]
     choices = [choice for chunk in chunks for choice in chunk["choices"]]
     deltas = [choice["delta"] for choice in choices]

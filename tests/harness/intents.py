@@ -27,7 +27,7 @@ _wordings = itertools.count()
 
 
 def fickle_model(request):
-    """Words every write anew, so that none is equal to another, and keeps trying until one has succeeded."""
+    """Gives every write new arguments, so that no two are equal, and tries up to three times until one succeeds."""
     results = results_in(request)
     if any("ticket-" in result for result in results) or len(results) >= 3:
         return Say(" ".join(results))
@@ -42,9 +42,15 @@ def fickle_model(request):
     return calls(call("sign_up", note=f"wording {next(_wordings)}"))
 
 
+def repeating_model(request):
+    """Makes the same call for everyone, and answers with its result."""
+    results = results_in(request)
+    return Say(results[0]) if results else calls(call("sign_up", note="the same"))
+
+
 @dataclass(eq=False)
 class Intent:
-    """One person's wish for one write."""
+    """One write that one person wants, however many tries it takes."""
 
     name: str
     words: str = "Sign me up."
@@ -67,7 +73,7 @@ class Intent:
 
     @property
     def tickets(self):
-        """Those of the writes that were made for it."""
+        """The tickets that the API gave out for its writes."""
         return [ticket for each in self.tries for ticket in each.wrote]
 
     @property
@@ -104,11 +110,17 @@ class Try:
 
     @property
     def shown(self):
+        """The tickets that appear in the reply."""
         return set(re.findall(r"ticket-\d+", self.reply.decode()))
 
     @property
+    def statuses(self):
+        """Of the calls in a plain reply."""
+        return [entry["status"] for entry in json.loads(self.reply)["server_tool_calls"]]
+
+    @property
     def told_ok(self):
-        """Of the write itself: a sub-agent's call is `ok` whatever became of the calls in it."""
+        """Whether the reply says that the write succeeded. A sub-agent's own `ok` does not count."""
         entries = re.findall(
             r'"name":"sign_up","arguments":"(?:\\.|[^"])*","round":.*?"status":"(\w+)"', self.reply.decode()
         )
@@ -120,7 +132,7 @@ class Try:
 
     @property
     def error(self):
-        """That of a plain reply, or the one which ended a stream."""
+        """The error in a plain reply, or the one that ended a stream."""
         found = re.search(r'\{"error":.*', self.reply.decode())
         return found and json.JSONDecoder().raw_decode(found[0])[0]["error"]
 

@@ -12,7 +12,7 @@ USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 
 @dataclass
 class Say:
-    """One turn of the model. `pause` holds a stream just before its finish, and a plain reply whole."""
+    """One response of the model. `pause` holds back the end of a stream, or all of a plain reply."""
 
     text: str | None = None
     calls: list = field(default_factory=list)
@@ -30,6 +30,17 @@ def call(tool, arguments=None, /, **named):
 
 def calls(*made, text=None):
     return Say(text, list(made))
+
+
+def calling(*made):
+    """A script that answers each user message with these calls, under new ids, and their results with "Done."."""
+
+    def step(seen):
+        if seen.json["messages"][-1]["role"] == "tool":
+            return "Done."
+        return calls(*(call(each["function"]["name"], each["function"]["arguments"]) for each in made))
+
+    return step
 
 
 def event(data):
@@ -76,10 +87,10 @@ class Model(Backend):
     A step is text, a Say, anything that a Backend may reply, or a function of the Seen that gives one of those.
     """
 
-    def __init__(self, path="/v1/chat/completions", word=chat_reply):
+    def __init__(self, path="/v1/chat/completions", encode=chat_reply):
         super().__init__()
         self.base_url = f"{self.url}/v1"
-        self._word = word
+        self._encode = encode
         self._steps = ["Hello."]
         self.on(f"POST {path}", self._answer)
 
@@ -90,7 +101,7 @@ class Model(Backend):
         step = self._steps.pop(0) if len(self._steps) > 1 else self._steps[0]
         step = step(seen) if callable(step) else step
         step = Say(step) if isinstance(step, str) else step
-        return self._word(step, seen) if isinstance(step, Say) else step
+        return self._encode(step, seen) if isinstance(step, Say) else step
 
     @property
     def requests(self):
@@ -99,3 +110,7 @@ class Model(Backend):
     def results(self, request=-1):
         """What the tools told the model, in the given request."""
         return [message["content"] for message in self.requests[request]["messages"] if message["role"] == "tool"]
+
+    def offered(self, request=-1):
+        """The names of the tools that the given request offered the model."""
+        return [tool.get("function", tool)["name"] for tool in self.requests[request].get("tools", ())]

@@ -10,11 +10,11 @@ REPEATED, FALSE_OK, SHARED, REFUSED = "Repeated writes", "False `ok`s", "Results
 KINDS = (REPEATED, FALSE_OK, SHARED, REFUSED)
 
 DECIDABLE = "Decidable"
-# The requests cannot tell these from something else.
+# Cases in which the gateway cannot tell a retry from a new request.
 SWALLOWED = "An unmarked retry of an answer lost unseen"
 OWN_BROKEN_RUN = "A named user's new request after their own broke off"
 NEVER_ARRIVED = "A marked retry whose first try had not arrived"
-# Nor these, in which the rules for retries pick the likelier reading.
+# Ambiguous cases in which the rules for retries pick the likelier reading.
 NO_TRACE = "A marked retry whose first try ended, unrecorded, before any write"
 TAKEN_FOR_DUE = "A marked retry taken for another's, which was due"
 TAKEN_FOR_BROKEN = "A marked retry of an answer lost unseen, while another's run is broken"
@@ -40,11 +40,11 @@ def judge(intents):
     for intent in intents:
         groups[intent.words, intent.user].append(intent)
     owners = {ticket: intent for intent in intents for ticket in intent.tickets}
-    return [finding for equals in groups.values() for finding in _Equals(equals, owners).findings()]
+    return [finding for equals in groups.values() for finding in _EqualIntents(equals, owners).findings()]
 
 
 def bugs(findings):
-    """A refusal is safe, but a request that names its user or has a key is to be spared it."""
+    """The findings that no ambiguity excuses. A refusal is one only if the request had a user or a key."""
 
     def is_spared(intent):
         return intent.key or (intent.user and not intent.clock_steps)
@@ -68,7 +68,7 @@ def _broke_off(made):
 
 
 def _failed(made):
-    """Before any write, in a way that has an SDK try again."""
+    """Whether the try failed before any write, with an error that an SDK retries."""
     return made.whole and made.error and not (made.refused or _broke_off(made))
 
 
@@ -78,7 +78,7 @@ def _before(made):
     return [each for each in tries[: tries.index(made)] if each.fault != NOT_SENT]
 
 
-class _Equals:
+class _EqualIntents:
     def __init__(self, intents, owners):
         self._intents, self._owners = intents, owners
 

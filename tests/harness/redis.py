@@ -102,7 +102,7 @@ def is_formed(nodes):
 
 @pytest.fixture(autouse=True, scope="session")
 def _patient_with_stores():
-    """A store that is only slow is no outage. One that a test has frozen is."""
+    """Raises the stores' timeouts, so that a slow machine is not taken for an outage. `frozen` restores Redis's."""
     with (
         patch.object(redis_links, "REPLY_TICKS", round(PATIENCE / redis_links.TICK)),
         patch.object(sqlite, "LOCK_WAIT", PATIENCE),

@@ -22,7 +22,7 @@ def read_events(lines):
 
 
 def fold(events):
-    """The response that a whole stream comes to, checking on the way what holds for every stream."""
+    """The final response of a whole stream. Checks what must hold for every stream."""
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert [event["type"] for event in events].count("response.created") == 1
     assert events[0]["type"] == "response.created"

@@ -1,17 +1,20 @@
-"""What tests of retries share."""
+"""Headers and scripts for tests of retries."""
 
 import itertools
 
 from aiohttp import web
 
 from tests.harness.backend import eventually
-from tests.harness.model import calls
+from tests.harness.model import calling, calls
 from tests.harness.shop import order, refund
 
 RETRY = {"x-stainless-retry-count": "1"}
 KEYED = {"idempotency-key": "k1"}
 REFUSAL = web.json_response({"error": {"message": "No."}}, status=400)
 wordings = (f"wording {n}" for n in itertools.count())
+
+
+reading = calling(order())
 
 
 def rewording(seen):
@@ -21,8 +24,5 @@ def rewording(seen):
 
 
 def idle(*gateways):
-    eventually(lambda: not any(len(gateway.gateway.runs) for gateway in gateways))
-
-
-def reading(seen):
-    return "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(order())
+    """Waits until none of them has a run open."""
+    eventually(lambda: not any(gateway.open_runs() for gateway in gateways))

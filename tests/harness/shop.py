@@ -1,13 +1,10 @@
 """A small shop behind the gateway, and the ways in which tests ask it things."""
 
 import asyncio
-import contextlib
-import json
-import socket
 
 import pytest
 
-from tests.harness.gateway import QUESTION, fold, service, tool
+from tests.harness.gateway import QUESTION, fold, hanging_up, service, tool
 from tests.harness.model import call
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
@@ -15,7 +12,7 @@ PICK = {"type": "function", "function": {"name": "pick_colour", "parameters": {"
 
 
 def shop(api, order=None, refund=None, **fields):
-    """`get_order` and `refund`, each with any further fields."""
+    """A service with the tools `get_order` and `refund`. `order` and `refund` add fields to them."""
     api.routes.setdefault("GET /order", lambda seen: {"order": seen.query["id"]})
     api.routes.setdefault("POST /refund", lambda seen: {"refund": len(api.sent("POST"))})
     tools = {
@@ -34,7 +31,7 @@ def refund(why="broken"):
 
 
 def answer(gateway, stream=False, **fields):
-    """The same view of a streamed and a plain answer."""
+    """Asks through chat completions. The result has the same shape whether or not it was streamed."""
     if stream:
         folded = fold(gateway.ask(stream=True, stream_options={"include_usage": True}, **fields))
     else:
@@ -57,15 +54,11 @@ def held(gate, reply):
 
 
 def never(seen):
+    """A reply that never comes."""
     return asyncio.Event().wait()
 
 
-@contextlib.contextmanager
 def leaving(gateway, key="unused", headers=(), **fields):
-    """Sends a request, and hangs up at the end of the block."""
-    body = json.dumps({"model": "m", "messages": QUESTION, **fields}).encode()
-    lines = {"host": "localhost", "content-type": "application/json", "content-length": len(body), **dict(headers)}
-    head = "".join(f"{name}: {value}\r\n" for name, value in {"authorization": f"Bearer {key}", **lines}.items())
-    with socket.create_connection(("127.0.0.1", gateway.port)) as line:
-        line.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n".encode() + body)
-        yield line
+    """Sends a chat request, and disconnects at the end of the block."""
+    body = {"model": "m", "messages": QUESTION, **fields}
+    return hanging_up(gateway, "/v1/chat/completions", body, {"authorization": f"Bearer {key}", **dict(headers)})

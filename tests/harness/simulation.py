@@ -23,6 +23,8 @@ from tests.harness.intents import AGENTS, KEY, SIGN_UP, Try, fickle_model
 from tests.harness.model import USAGE, event
 from tests.harness.virtual_time import Process, now, virtual_time
 
+STORE_FAULTS = ["refused", "request lost", "reply lost"]
+
 
 def configure(folder, sign_up=SIGN_UP, key=None, **config):
     """Writes a config for `simulate`. Its addresses are never connected to."""
@@ -63,12 +65,14 @@ class World:
         self.config_path, self.database, self.chance = config_path, database, chance
         self.store_time = lambda: 0.001  # each way
         self.model_time = self.api_time = lambda: 1
-        self.store_fails = self.api_hangs_up = lambda: False
+        self.store_fails = lambda: False  # or True for a fault at random, or one of STORE_FAULTS
+        self.api_hangs_up = lambda: False
+        self.model = fickle_model  # a function from a chat request to a Say
         self.model_fails = lambda request: False
         self.model_requests = []
         self.tries = {}
-        self.writes = []  # the tries that they were made for
-        self.replicas = []  # the dead too
+        self.writes = []  # for each write that reached the API, the try that made it
+        self.replicas = []  # including those that were killed
         self.ended = False
 
     def replica(self):
@@ -76,7 +80,7 @@ class World:
         return self.replicas[-1]
 
     def set_clock(self, by):
-        """The store's, and every replica's time of day."""
+        """Moves the time of day, for the store and every replica, by so many seconds."""
         asyncio.get_running_loop().epoch += by
 
     async def answer_as_model(self, request):
@@ -84,7 +88,7 @@ class World:
         await asyncio.sleep(self.model_time())
         if status := self.model_fails(request):
             return _response(status, {"error": {"message": "The model failed."}})
-        say = fickle_model(request)
+        say = self.model(request)
         message = {"role": "assistant", "content": say.text}
         message |= {"tool_calls": [made | {"index": at} for at, made in enumerate(say.calls)]} if say.calls else {}
         choice = {"index": 0, "delta" if request.get("stream") else "message": message}
@@ -116,6 +120,8 @@ class World:
 
 
 class Replica:
+    """The ASGI app in a simulated process. It serves requests, and starts no background workers."""
+
     def __init__(self, world):
         self.process, self.dead = Process(), False
         self._world, self._connections = world, []
@@ -129,6 +135,15 @@ class Replica:
         sent = {"x-request-id": made.id, "x-stainless-retry-count": str(retry) if intent.marks or retry else None}
         sent |= {"idempotency-key": intent.key, **(headers or {})}
         return self.request("POST", "/v1/chat/completions", intent.body, sent, made)
+
+    def post(self, intent, path, body):
+        """Starts a try with a body of the test's own, such as a direct call."""
+        made = Try(intent, False, now())
+        self._world.tries[made.id] = made
+        return self.request("POST", path, body, {"x-request-id": made.id}, made)
+
+    async def get(self, path):
+        return json.loads((await self.request("GET", path)).reply)
 
     def request(self, method, path, body=None, headers=None, record=None):
         headers = {"authorization": f"Bearer {KEY['secret']}", "content-type": "application/json", **(headers or {})}
@@ -195,7 +210,7 @@ class Connection:
 
 
 class SimulatedStore(BatchingStore):
-    """A round trip that fails may have been applied or not, and may say that it was not."""
+    """The SQLite store behind a network that can refuse a round trip, or lose its request or its reply."""
 
     def __init__(self, world):
         super().__init__()
@@ -203,7 +218,8 @@ class SimulatedStore(BatchingStore):
 
     async def _apply(self, batch):
         world = self._world
-        fault = world.store_fails() and world.chance.choice(["refused", "request lost", "reply lost"])
+        fault = world.store_fails()
+        fault = world.chance.choice(STORE_FAULTS) if fault is True else fault
         await asyncio.sleep(world.store_time())
         if fault == "refused":
             raise NotApplied(fault)
