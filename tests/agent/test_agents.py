@@ -1,8 +1,8 @@
 """Agents as models, and sub-agents: what they are given, what they share, and what the client sees of them."""
 
+import asyncio
 import itertools
 import json
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import openai
@@ -16,8 +16,10 @@ from tests.harness.apis import MODELS
 from tests.harness.approvals import APP, KEYS, OTHER, trail
 from tests.harness.backend import Gate, eventually
 from tests.harness.gateway import QUESTION, service, tool, write_config
+from tests.harness.intents import AGENTS, Intent
 from tests.harness.model import Say, call, calls
 from tests.harness.shop import answer, both_ways, held, order, refund, shop
+from tests.harness.simulation import configure, simulate
 
 TEAM = {
     "boss": agent("boss", tools=["get_*"], agents=["billing", "lookup"]),
@@ -70,7 +72,7 @@ def test_an_agent_is_a_model_with_its_own_instructions_tools_and_loop(serve, mod
         ({"a": {"instructions": "Use ${SHOP_TOKEN}."}}, "would show the model a secret"),
     ],
 )
-def test_check_refuses(api, tmp_path, monkeypatch, agents, problem):
+def test_check_refuses_a_faulty_agent(api, tmp_path, monkeypatch, agents, problem):
     monkeypatch.setenv("SHOP_TOKEN", "sk-0123456789abcdef")
     config = {"upstreams": {"up": {"base_url": api.url}}, "models": {"smart": "up/big"}}
     config["agents"] = {name: {"model": "smart"} | fields for name, fields in agents.items()}
@@ -136,7 +138,7 @@ def test_an_agent_gets_only_what_the_caller_is_granted_at_every_depth(serve, mod
     assert [names_offered(asked[name][0]) for name in ("boss", "billing")] == [["billing"], ["get_order"]]
 
 
-def test_a_coordinator_takes_as_long_as_its_slowest_branch(serve, model, api):
+def test_sub_agents_run_in_parallel(serve, model, api, background):
     """All twelve calls are open at once, and two branches run to their ends while the third is held."""
     gates = {name: Gate() for name in "abc"}
     tools = {f"{name}{n}": tool(f"GET /{name}/{n}") for name in gates for n in range(4)}
@@ -145,18 +147,17 @@ def test_a_coordinator_takes_as_long_as_its_slowest_branch(serve, model, api):
     gateway = serve(service(api, tools), agents=agents, loop={"max_parallel": 12})
     parts = {name: [calls(*(call(f"{name}{n}") for n in range(4))), name.upper()] for name in gates}
     asked = cast(model, boss=[calls(*map(ask, gates)), "Done."], **parts)
-    with ThreadPoolExecutor() as pool:
-        asking = pool.submit(answer, gateway, model="boss")
-        eventually(lambda: len(api.seen) == 12)
-        gates["b"].open(), gates["c"].open()
-        eventually(lambda: len(asked["b"]) == len(asked["c"]) == 2)
-        assert len(asked["a"]) == len(asked["boss"]) == 1
-        gates["a"].open()
-        assert asking.result()["statuses"] == ["ok"] * 15
+    asking = background(answer, gateway, model="boss")
+    eventually(lambda: len(api.seen) == 12)
+    gates["b"].open(), gates["c"].open()
+    eventually(lambda: len(asked["b"]) == len(asked["c"]) == 2)
+    assert len(asked["a"]) == len(asked["boss"]) == 1
+    gates["a"].open()
+    assert asking.result()["statuses"] == ["ok"] * 15
     assert results_in(asked["boss"][-1]) == ["A", "B", "C"]
 
 
-def test_sub_agents_need_no_permit_and_share_max_calls(serve, model, api):
+def test_sub_agents_take_no_parallel_slot_and_share_max_calls(serve, model, api):
     boss = TEAM["boss"] | {"loop": {"max_parallel": 1, "max_calls": 8}}
     gateway = serve(shop(api, sequential=True, name="toolway"), agents=TEAM | {"boss": boss})
     reads = [calls(order("A"), order("B")), calls(order("C"), order("D")), calls(order("E")), "Done."]
@@ -173,14 +174,17 @@ def test_sub_agents_need_no_permit_and_share_max_calls(serve, model, api):
         assert set(got["statuses"]) <= {"ok", "limited"}
 
 
-def test_the_coordinators_timeout_is_the_runs(serve, model, api):
-    gateway = serve(shop(api), agents=TEAM | {"boss": TEAM["boss"] | {"loop": {"timeout": "1s"}}})
-    cast(model, boss=[calls(ask("billing"))], billing=[Say("Late.", pause=Gate())])
-    with pytest.raises(openai.InternalServerError, match="timeout of 1s"):
-        gateway.ask(model="boss")
+def test_the_coordinators_timeout_ends_its_sub_agents_too(tmp_path):
+    async def scenario(world):
+        made = await world.replica().send(Intent("ann", model="desk"))  # a round takes a second
+        await asyncio.sleep(60)
+        assert (made.status, len(world.model_requests), world.writes) == (504, 3, [])
+        assert "timeout of 1.5s" in made.error["message"]
+
+    simulate(configure(tmp_path, agents=AGENTS | {"desk": AGENTS["desk"] | {"loop": {"timeout": "1.5s"}}}), scenario)
 
 
-def test_parallel_rounds_are_each_reserved_and_settled(serve, model, api):
+def test_parallel_rounds_are_each_reserved_and_settled(serve, model, api, background):
     keys = {
         "app": {"secret": APP, "tools": ["*"], "limits": {"tokens": "100000/day"}},
         "small": {"secret": OTHER, "tools": ["*"], "limits": {"tokens": "5000/day"}},
@@ -197,11 +201,10 @@ def test_parallel_rounds_are_each_reserved_and_settled(serve, model, api):
     part = [Say(calls=[order()], usage=usage, pause=both), Say("Done.", usage=usage)]
     asked = cast(model, boss=[calls(ask("billing"), ask("lookup")), "Done."], billing=part, lookup=part, other=["Hi."])
     before = left(APP)
-    with ThreadPoolExecutor() as pool:
-        asking = pool.submit(answer, gateway, key=APP, model="boss")
-        eventually(lambda: asked["billing"] and asked["lookup"])
-        both.open()
-        assert asking.result()["usage"]["total_tokens"] == 4030
+    asking = background(answer, gateway, key=APP, model="boss")
+    eventually(lambda: asked["billing"] and asked["lookup"])
+    both.open()
+    assert asking.result()["usage"]["total_tokens"] == 4030
     assert before - left(APP) == 4030 + 15
 
     # The coordinator reserves nearly all, which must be freed for its sub-agents; and they can use the limit up.
@@ -242,9 +245,8 @@ def test_sub_agents_stay_on_offer_among_many_tools(serve, model, api):
 @pytest.mark.parametrize("upstream", MODELS)
 def test_an_agent_serves_every_client_api_from_every_upstream_api(serve, api, upstream):
     with closing(MODELS[upstream]()) as model:
-        upstreams = {"up": {"base_url": model.base_url, "api": upstream}}
         agents = TEAM | {"boss": TEAM["boss"] | {"instructions": "Lead well."}}
-        gateway = serve(shop(api), agents=agents, upstreams=upstreams)
+        gateway = serve(shop(api), agents=agents, upstreams=model.upstreams)
         own = "Answer in French."
         bodies = {
             "responses": {"instructions": own, "input": "Hello."},

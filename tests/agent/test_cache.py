@@ -1,22 +1,18 @@
-"""Cached reads."""
+"""`cache`: reads that are answered from the store."""
 
-import pytest
+import asyncio
 
 from tests.harness.backend import Gate, eventually
+from tests.harness.intents import SIGN_UP, Intent, repeating_model
 from tests.harness.retries import REFUSAL, reading, rewording
 from tests.harness.shop import answer, held, shop
+from tests.harness.simulation import configure, simulate
+
+CACHED = {"cache": "1h"}
 
 
-@pytest.fixture
-def replicas(serve, api, store_url):
-    def start(**fields):
-        return [serve(shop(api, **fields), store=store_url) for _ in range(2)]
-
-    return start
-
-
-def test_a_cached_read_is_fetched_once_across_replicas(replicas, model, api, background):
-    gate, pair = Gate(), replicas(order={"cache": "1h"})
+def test_a_cached_read_is_fetched_once_across_replicas(serve, store_url, model, api, background):
+    gate, pair = Gate(), [serve(shop(api, order=CACHED), store=store_url) for _ in range(2)]
     api.on("GET /order", held(gate, {}))
     model.script(reading)
     asked = [background(answer, gateway, user="ann") for gateway in pair * 5]
@@ -35,8 +31,8 @@ def test_a_shared_cache_holds_for_equal_requests_only(serve, model, api):
     assert [answer(bound, user=user)["statuses"] for user in ("ann", "bob", "ann")] == [["ok"], ["ok"], ["cached"]]
 
 
-def test_a_write_outdates_entries_and_reads_in_flight(replicas, model, api, background):
-    first, second = replicas(order={"cache": "1h"})
+def test_a_write_outdates_entries_and_reads_in_flight(serve, store_url, model, api, background):
+    first, second = (serve(shop(api, order=CACHED), store=store_url) for _ in range(2))
     model.script(lambda seen: rewording(seen) if seen.json["model"] == "writer" else reading(seen))
     api.on("GET /order", REFUSAL)
     assert [answer(first)["statuses"] for _ in range(2)] == [["failed"], ["failed"]]
@@ -50,3 +46,17 @@ def test_a_write_outdates_entries_and_reads_in_flight(replicas, model, api, back
     assert [answer(first)["statuses"] for _ in range(2)] == [["ok"], ["cached"]]
     answer(second, model="writer")
     assert answer(first)["statuses"] == ["ok"]
+
+
+def test_a_cached_read_is_still_shared_when_its_fetcher_leaves(tmp_path):
+    async def scenario(world):
+        world.model, world.api_time, replica = repeating_model, lambda: 10, world.replica()
+        fetcher = replica.send(Intent("first"))
+        await asyncio.sleep(2)
+        waiting = [replica.send(Intent(name)) for name in "abcde"]
+        await asyncio.sleep(2)
+        fetcher.close()
+        assert sorted([(await each).statuses[0] for each in waiting]) == ["cached"] * 4 + ["ok"]
+        assert len(world.writes) == 2
+
+    simulate(configure(tmp_path, SIGN_UP | CACHED | {"effect": "read"}), scenario)

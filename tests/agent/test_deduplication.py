@@ -4,13 +4,15 @@ import pytest
 from aiohttp import web
 
 from tests.harness.gateway import service, tool
+from tests.harness.intents import SIGN_UP, Intent
 from tests.harness.model import call, calls
 from tests.harness.retries import REFUSAL, rewording
 from tests.harness.shop import answer, both_ways, order, refund, shop
+from tests.harness.simulation import configure, simulate
 
 
 @both_ways
-def test_twins_in_a_round_run_once(serve, model, api, stream):
+def test_equal_calls_in_a_round_run_once(serve, model, api, stream):
     model.script(calls(refund(), order(), refund(), order()), "Done.")
     assert answer(serve(shop(api)), stream)["statuses"] == ["ok", "ok", "duplicate", "duplicate"]
     write, read, second_write, second_read = model.results()
@@ -21,10 +23,10 @@ def test_twins_in_a_round_run_once(serve, model, api, stream):
 @pytest.mark.parametrize(
     ("method", "sequential"), [("PUT", False), ("PATCH", False), ("DELETE", False), ("POST", True)]
 )
-def test_a_write_that_sets_a_state_is_held_back_only_if_it_is_the_latest(serve, model, api, method, sequential):
+def test_a_write_that_sets_a_state_is_a_duplicate_only_of_the_latest_write(serve, model, api, method, sequential):
     api.on(f"{method} /door", {})
     gateway = serve(service(api, {"door": tool(f"{method} /door", {"to": "string"})}, sequential=sequential))
-    for rounds, statuses in [
+    for rounds, statuses in [  # each letter is a call, which locks or unlocks
         (["l", "u", "l"], "ok ok ok"),
         (["lul"], "ok ok ok"),
         (["lu", "l"], "ok ok ok"),
@@ -44,7 +46,7 @@ def test_a_sequential_service_reads_again_after_a_write(serve, model, api):
 
 
 @pytest.mark.parametrize(("reply", "status"), [(400, "failed"), (500, "unknown")])
-def test_the_twin_of_a_write_that_did_not_succeed_is_no_success(serve, model, api, reply, status):
+def test_equal_writes_in_a_round_share_the_first_ones_failure(serve, model, api, reply, status):
     api.on("POST /refund", lambda seen: web.Response(status=reply))
     model.script(calls(refund(), refund(), refund()), "Done.")
     assert (answer(serve(shop(api)))["statuses"], len(api.seen)) == ([status] * 3, 1)
@@ -77,7 +79,7 @@ def dropped(seen):
 
 
 @pytest.mark.parametrize("fault", [web.Response(status=500), dropped], ids=["5xx", "dropped"])
-def test_a_write_in_doubt_closes_its_tool(serve, model, api, fault):
+def test_a_write_in_doubt_blocks_further_calls_to_its_tool(serve, model, api, fault):
     api.on("POST /refund", fault)
     model.script(calls(refund()), calls(refund("again"), order()), "Not sure.")
     assert answer(serve(shop(api)))["statuses"] == ["unknown", "denied", "ok"]
@@ -100,3 +102,12 @@ def test_a_read_is_tried_a_bounded_number_of_times(serve, model, api):
     api.on("GET /order", web.Response(status=503))
     model.script(calls(order()), "Down.")
     assert (answer(serve(shop(api)))["statuses"], len(api.seen)) == (["failed"], 3)
+
+
+def test_a_write_that_times_out_blocks_further_calls_to_its_tool(tmp_path):
+    async def scenario(world):
+        world.api_time = lambda: 60
+        assert (await world.replica().send(Intent("ann"))).statuses == ["unknown", "denied", "denied"]
+        assert len(world.writes) == 1
+
+    simulate(configure(tmp_path, SIGN_UP | {"timeout": "5s"}), scenario)

@@ -1,4 +1,4 @@
-"""Hidden rounds come back, for the same caller only."""
+"""Memory: a later turn gets the server calls and results of earlier turns, for the same caller only."""
 
 import json
 
@@ -15,7 +15,7 @@ from gateway.memory.conversation import Conversation
 from gateway.memory.records import MAX_STORED
 from gateway.wire.chat.messages import write_message
 from tests.harness.backend import eventually
-from tests.harness.gateway import QUESTION
+from tests.harness.gateway import QUESTION, second_turn
 from tests.harness.model import Say, calls
 from tests.harness.shop import answer, both_ways, order, refund, shop
 
@@ -24,7 +24,7 @@ def said(role, content, **fields):
     return {"role": role, "content": content, **fields}
 
 
-FOLLOW_UP = [*QUESTION, said("assistant", "Shipped."), said("user", "Thanks.")]
+FOLLOW_UP = second_turn("Shipped.", "Thanks.")
 
 
 def shopkeeper(seen):
@@ -58,8 +58,12 @@ def by_langchain(gateway, messages, user):
     return sum(rest, first)
 
 
-@pytest.mark.parametrize("ask", [by_sdk, by_stream_helper, by_langchain])
-def test_the_third_turn_uses_an_id_from_the_first(serve, model, api, store_url, ask):
+@pytest.mark.parametrize(
+    ("ask", "store_url"),
+    [(by_sdk, "redis"), (by_stream_helper, "redis"), (by_langchain, "sqlite")],
+    indirect=["store_url"],
+)
+def test_the_third_turn_uses_a_result_from_the_first(serve, model, api, store_url, ask):
     api.on("GET /order", {"parcel": "P-77"})
     model.script(shopkeeper)
     pair = [serve(shop(api), store=store_url) for _ in range(2)]
@@ -87,25 +91,22 @@ def test_with_no_end_user_only_an_echoed_id_brings_rounds_back(serve, model, api
     assert model.results() == ['{"order": "A"}']
 
 
-@pytest.mark.parametrize(
-    ("messages", "remembered"),
-    [
-        ([QUESTION[0], said("assistant", [{"type": "text", "text": "Shipped.\n"}], name=None), FOLLOW_UP[2]], True),
-        ([said("user", "Edited"), *FOLLOW_UP[1:]], False),
-        ([QUESTION[0], said("assistant", "Lost."), FOLLOW_UP[2]], False),
-        (FOLLOW_UP[1:], False),
-    ],
-)
-def test_a_history_is_matched_by_its_words(serve, model, api, messages, remembered):
+def test_a_history_is_matched_by_its_text(serve, model, api):
     gateway = serve(shop(api))
     model.script(calls(order()), "Shipped.")
     gateway.ask(user="ann")
-    gateway.ask(messages=messages, safety_identifier="ann")
-    assert bool(model.results()) == remembered
-    assert remembered or model.requests[-1]["messages"] == messages
+    question, _, thanks = FOLLOW_UP
+
+    reformatted = said("assistant", [{"type": "text", "text": "Shipped.\n"}], name=None)
+    gateway.ask(messages=[question, reformatted, thanks], safety_identifier="ann")
+    assert model.results() == ['{"order": "A"}']
+
+    for altered in ([said("user", "Edited"), *FOLLOW_UP[1:]], second_turn("Lost.", "Thanks."), FOLLOW_UP[1:]):
+        gateway.ask(messages=altered, safety_identifier="ann")
+        assert model.requests[-1]["messages"] == altered
 
 
-def test_when_two_runs_fit_neither_is_put_back(serve, model, api):
+def test_when_two_runs_match_a_history_neither_is_restored(serve, model, api):
     gateway = serve(shop(api))
     model.script(calls(order("A")), "Shipped.", calls(order("B")), "Shipped.")
     gateway.ask(user="ann"), gateway.ask(user="ann")
@@ -132,7 +133,7 @@ def test_restored_rounds_never_overfill_the_context(serve, model, api, stream):
     assert answer(gateway, stream, user="ann", messages=FOLLOW_UP)["text"] == "Fits."
 
 
-def test_what_is_kept_is_bounded(serve, model, api):
+def test_a_long_result_is_remembered_shortened(serve, model, api):
     gateway = serve(shop(api, order={"max_result": "1MB"}))
     api.on("GET /order", web.Response(text="x" * 2 * MAX_STORED))
     model.script(calls(order()), "Shipped.")

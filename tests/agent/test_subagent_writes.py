@@ -1,16 +1,13 @@
 """A tree of agents shares one record of writes, through approvals, memory, retries and crashes."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
-
-import openai
 import pytest
 
 from tests.harness.agents import agent, ask, cast, results_in, tree
-from tests.harness.approvals import APP, KEYS, QUEUES, decide, pending, read
+from tests.harness.approvals import APP, KEYS, QUEUES, decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually
-from tests.harness.gateway import QUESTION, service, tool
+from tests.harness.gateway import QUESTION, second_turn, service, tool
 from tests.harness.model import Say, call, calls
+from tests.harness.retries import RETRY
 from tests.harness.shop import PICK, answer, both_ways, held, leaving, never, order, refund, shop
 
 TEAM = {
@@ -22,22 +19,16 @@ BOTH = calls(ask("a"), ask("b"))
 KEYED = {"extra_headers": {"idempotency-key": "k"}}
 
 
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor() as threads:
-        yield threads
-
-
 def statuses_of(name, got):
     return sorted(entry["status"] for entry in got["ran"] if entry["name"] == name)
 
 
-def test_an_equal_write_is_sent_once_by_two_branches_an_agent_asked_twice_and_the_coordinator(serve, model, api, pool):
+def test_an_equal_write_is_sent_once_whichever_agents_make_it(serve, model, api, background):
     api.on("POST /refund", held(gate := Gate(), {"refund": "R-1"}))
     gateway = serve(shop(api), agents=TEAM)
     part = [calls(refund(), order()), "Made."]
     asked = cast(model, boss=[BOTH, calls(ask("a", "Again.")), calls(refund()), "Done."], a=part, b=part)
-    asking = pool.submit(answer, gateway, model="boss")
+    asking = background(answer, gateway, model="boss")
     eventually(lambda: len(api.sent("GET")) == 2 and api.sent("POST"))
     gate.open()
     assert statuses_of("refund", asking.result()) == ["duplicate", "duplicate", "duplicate", "ok"]
@@ -57,13 +48,13 @@ def test_a_state_is_set_again_after_another_agent_has_changed_it(serve, model, a
     assert [seen.json["to"] for seen in api.seen] == ["lock", "unlock", "lock"]
 
 
-def test_a_sequential_service_gets_one_call_at_a_time_from_all_branches(serve, model, api, pool):
+def test_a_sequential_service_gets_one_call_at_a_time_from_all_branches(serve, model, api, background):
     api.on("GET /order", held(gate := Gate(), {}))
     api.on("GET /ping", {})
     gateway = serve(shop(api, sequential=True), service(api, {"ping": tool("GET /ping")}, "other"), agents=TEAM)
     parts = {name: [calls(order(name), call("ping")), "Done."] for name in "ab"}
     cast(model, boss=[BOTH, "Done."], **parts)
-    asking = pool.submit(answer, gateway, model="boss")
+    asking = background(answer, gateway, model="boss")
     eventually(lambda: sum(seen.path == "/ping" for seen in api.seen) == 2 and len(api.seen) > 2)
     assert len(api.seen) == 3
     gate.open()
@@ -79,7 +70,7 @@ def test_the_coordinator_is_told_of_the_writes_of_an_agent_that_did_not_answer(s
     assert "R-1" in results_in(asked["boss"][-1])[0]
 
 
-def test_a_write_in_doubt_closes_its_tool_everywhere_and_the_coordinator_is_told(serve, model, api):
+def test_a_write_in_doubt_blocks_its_tool_for_every_agent_and_the_coordinator_is_told(serve, model, api):
     api.on("POST /refund", lambda seen: seen.drop() or {})
     gateway = serve(shop(api), agents=TEAM)
     boss = [calls(ask("a")), calls(ask("b"), refund("third")), "Done."]
@@ -112,20 +103,19 @@ def test_a_detached_call_is_sent_later_and_the_next_turn_shows_how_it_ended(serv
     assert all("Queued, and not sent yet" in result for result in results_in(asked["boss"][-1]))
     (approval,) = pending(gateway)
     decide(gateway, approval)
-    eventually(lambda: read(gateway, approval).json()["outcome"] == "ok")
+    assert wait_for_result(gateway, approval) == "ok"
     asked = cast(model, boss=["Yes."])
-    later = [*QUESTION, {"role": "assistant", "content": "Queued."}, {"role": "user", "content": "Is it done?"}]
-    gateway.ask(APP, model="boss", user="ann", messages=later)
+    gateway.ask(APP, model="boss", user="ann", messages=second_turn("Queued."))
     assert all("R-1" in result for result in results_in(asked["boss"][-1]))
     assert len(api.seen) == 1
 
 
-def test_after_holds_a_write_once_another_agent_has_read(serve, model, api, pool):
+def test_an_after_rule_holds_a_write_once_another_agent_has_read(serve, model, api, background):
     gateway = serve(shop(api, refund={"approval": {"by": ["ops"], "after": ["get_*"]}}), agents=TEAM, keys=KEYS)
     boss = [calls(ask("b", "first")), calls(ask("a")), calls(ask("b", "second")), "Done."]
     b = [lambda request: calls(refund(request["messages"][1]["content"])), "Made."]
     cast(model, boss=boss, a=[calls(order()), "Read."], b=b)
-    asking = pool.submit(answer, gateway, True, key=APP, model="boss")
+    asking = background(answer, gateway, True, key=APP, model="boss")
     (approval,) = eventually(lambda: pending(gateway))
     assert [seen.json["why"] for seen in api.sent("POST")] == ["first"]
     decide(gateway, approval)
@@ -136,7 +126,7 @@ def test_after_holds_a_write_once_another_agent_has_read(serve, model, api, pool
 
 
 @both_ways
-def test_a_replay_shows_the_whole_tree_and_asks_nobody(serve, model, api, stream):
+def test_a_replay_shows_the_whole_tree_and_asks_no_model_or_api(serve, model, api, stream):
     gateway = serve(shop(api), agents=TEAM)
     cast(model, boss=[BOTH, "Done."], a=[calls(refund()), "Made."], b=[calls(order()), "Read."])
     first, requests = answer(gateway, stream, model="boss", **KEYED), len(model.seen)
@@ -147,10 +137,10 @@ def test_a_replay_shows_the_whole_tree_and_asks_nobody(serve, model, api, stream
     assert (len(model.seen), len(api.seen)) == (requests, 2)
 
 
-def test_a_follower_is_shown_the_approval_that_a_sub_agent_awaits(serve, model, api, pool):
+def test_a_retry_of_a_live_run_is_shown_the_approval_that_a_sub_agent_awaits(serve, model, api, background):
     gateway = serve(shop(api, refund={"approval": ["ops"]}), agents=TEAM, keys=KEYS)
     cast(model, boss=[calls(ask("a")), "Done."], a=[calls(refund()), "Made."])
-    leading = pool.submit(answer, gateway, key=APP, model="boss", **KEYED)
+    leading = background(answer, gateway, key=APP, model="boss", **KEYED)
     eventually(lambda: pending(gateway))
     entries = []
     for chunk in gateway.client(APP).chat.completions.create(model="boss", messages=QUESTION, stream=True, **KEYED):
@@ -173,29 +163,10 @@ def test_a_client_that_leaves_stops_every_branch_but_not_a_write_in_flight(serve
     eventually(lambda: api.abandoned)
     gate.open()
     api.on("GET /order", {})
-    got = answer(gateway, model="boss", user="ann", extra_headers={"x-stainless-retry-count": "1"})
+    got = answer(gateway, model="boss", user="ann", extra_headers=RETRY)
     assert tree(got) == ["a: ok", "a/refund: ok, replayed", "b: ok", "b/get_order: ok"]
     assert [seen.method for seen in api.abandoned] == ["GET"]
     assert len(api.sent("POST")) == 1 and len(asked["a"]) == 2
-
-
-@pytest.mark.parametrize("grants", [{"tools": ["get_order"]}, {"models": ["boss"]}, {"models": ["a"]}])
-def test_a_withdrawn_grant_stops_a_sub_agent_before_its_write(serve, model, api, pool, grants):
-    api.on("GET /order", held(gate := Gate(), {}))
-    gateway = serve(shop(api), agents=TEAM, keys=KEYS)
-    cast(model, boss=[calls(ask("a")), "Done."], a=[calls(order()), calls(refund()), "No."])
-    asking, before = pool.submit(answer, gateway, key=APP, model="boss"), gateway.gateway.snapshot
-    eventually(lambda: api.seen)
-    config = json.loads(gateway.config_path.read_text())
-    config["keys"]["app"] |= grants
-    gateway.config_path.write_text(json.dumps(config))
-    eventually(lambda: gateway.gateway.snapshot is not before)
-    gate.open()
-    if "tools" in grants:
-        assert statuses_of("refund", asking.result()) == ["denied"]
-    else:
-        assert isinstance(asking.exception(), openai.PermissionDeniedError)
-    assert not api.sent("POST")
 
 
 def test_a_background_run_pauses_only_once_every_branch_has_ended_or_awaits_approval(serve, model, api):
@@ -207,7 +178,7 @@ def test_a_background_run_pauses_only_once_every_branch_has_ended_or_awaits_appr
     id = responses.create(model="boss", input="Refund both.", background=True).id
     eventually(lambda: pending(gateway) and api.seen)
     gate.open()
-    eventually(lambda: len(pending(gateway)) == 2 and not len(gateway.gateway.runs))
+    eventually(lambda: len(pending(gateway)) == 2 and not gateway.open_runs())
     for approval in pending(gateway):
         decide(gateway, approval)
     eventually(lambda: responses.retrieve(id).status == "completed")

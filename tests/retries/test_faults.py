@@ -32,14 +32,14 @@ class Schedule:
         if intents[0].model == "desk":  # it has three times the rounds, and faults must strike as often in each part
             self.world.model_time = lambda: self.chance.random() ** 2
         if self.faults:
-            self._unsettle_the_world(intents)
+            self._add_outages(intents)
         await asyncio.gather(*(self._ask(intent, self.chance.uniform(0, spread)) for intent in intents))
         for connection in self.connections:  # what was dropped unseen may yet write
             await connection
         await asyncio.sleep(15)  # and so may a replica that has stalled
         return intents
 
-    def _unsettle_the_world(self, intents):
+    def _add_outages(self, intents):
         world, chance = self.world, self.chance
         start, errors = chance.uniform(0, 12), chance.choice([0, 0, 0.02, 0.1])
         end = start + chance.choice([0, 0, 1, 8])  # of an outage
@@ -103,7 +103,7 @@ async def one_intent(world, *, faults, **fields):
     return await Schedule(world, faults, rate=0.7).run([Intent("a", streams=world.chance.random() < 0.5, **fields)])
 
 
-ALONE = {
+CLIENTS = {
     "keyed": partial(one_intent, faults=FAULTS, key="k", marks=False),
     "marked, named": partial(one_intent, faults=FAULTS, user="ann"),
     "marked, unnamed": partial(one_intent, faults=FAULTS),
@@ -113,29 +113,29 @@ ALONE = {
 
 
 @pytest.mark.parametrize(("model", "seeds"), [("m", SEEDS), ("desk", range(30))], ids=["model", "sub-agents"])
-@pytest.mark.parametrize("client", ALONE)
+@pytest.mark.parametrize("client", CLIENTS)
 def test_one_intent_writes_at_most_once_whatever_fails(tmp_path, client, model, seeds):
-    endings, findings = check(configure(tmp_path), partial(ALONE[client], model=model), seeds)
+    endings, findings = check(configure(tmp_path), partial(CLIENTS[client], model=model), seeds)
     assert {finding.case for finding in findings} <= {DECIDABLE}
     assert endings["ok"] > len(seeds) / (3 if model == "m" else 6)
 
 
-async def calm_crowd(world):
+async def crowd_without_faults(world):
     return await Schedule(world).run(crowd("a", 8, world.chance), spread=3)
 
 
 def test_without_faults_everyone_who_is_let_in_gets_a_write_of_their_own(tmp_path):
-    endings, findings = check(configure(tmp_path, key={"limits": {"requests": "2/s"}}), calm_crowd, range(30))
+    endings, findings = check(configure(tmp_path, key={"limits": {"requests": "2/s"}}), crowd_without_faults, range(30))
     assert not findings, str(findings[0])
     assert set(endings) == {"ok", "429"} and endings["ok"] > endings["429"]
 
 
-async def stormy_crowd(world, model="m"):
+async def crowd_with_faults(world, model="m"):
     return await Schedule(world, FAULTS, rate=0.35).run(crowd("a", 5, world.chance, model))
 
 
 @pytest.mark.parametrize(("model", "seeds"), [("m", 100), ("desk", 25)])
 def test_people_with_equal_words_keep_to_their_own_writes_whatever_fails(tmp_path, model, seeds):
     config = configure(tmp_path, key={"limits": {"requests": "2/s"}})
-    endings, _ = check(config, partial(stormy_crowd, model=model), range(seeds))
+    endings, _ = check(config, partial(crowd_with_faults, model=model), range(seeds))
     assert endings["ok"] > endings["refused"] > 0

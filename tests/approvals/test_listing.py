@@ -1,4 +1,4 @@
-"""A listing passes over other people's approvals unread, and still finds all of the caller's."""
+"""Who is shown which approvals."""
 
 from tests.harness.approvals import APP, KEYS, OPS, OTHER, QUEUES, pending
 from tests.harness.model import calls
@@ -15,7 +15,7 @@ def test_a_users_approval_is_found_behind_pages_of_other_peoples(serve, api, mod
     assert len(pending(gateway, APP, user="other-0", status="all")) == 21
 
 
-def test_the_config_says_who_sees_an_approval_and_failing_that_its_record(serve, api, model):
+def test_the_current_rule_names_the_approvers_and_with_none_the_original_rule_does(serve, api, model):
     model.script(calls(refund()), "Queued.")
     serve(shop(api, refund={"approval": QUEUES}), keys=KEYS).ask(APP)
     edited = serve(shop(api, refund={"approval": QUEUES | {"by": ["other"]}}), keys=KEYS)

@@ -2,15 +2,16 @@
 
 import asyncio
 import json
-from unittest.mock import patch
 
 import pytest
 from aiohttp import web
 
-from tests.harness.approvals import APP, KEYS, OPS, QUEUES, decide, pending, read
+from gateway.api.compiled_config import check
+from gateway.config.settings import ConfigError
+from tests.harness.approvals import APP, KEYS, QUEUES, decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually
 from tests.harness.gateway import service, tool
-from tests.harness.intents import SIGN_UP, Intent
+from tests.harness.intents import SIGN_UP, Intent, repeating_model
 from tests.harness.model import call, calls
 from tests.harness.shop import answer, held
 from tests.harness.simulation import configure, simulate
@@ -58,10 +59,14 @@ def test_only_a_certain_failure_frees_the_value(replica, api, status, statuses, 
     assert len(api.seen) == sent
 
 
-def test_the_value_is_free_again_after_its_time(replica):
-    gateway = replica({"for": "1s"})
-    assert ask(gateway)["statuses"] == ["ok"]
-    eventually(lambda: ask(gateway)["statuses"] == ["ok"])
+def test_the_value_is_free_again_after_its_time(tmp_path):
+    async def scenario(world):
+        world.model, replica = repeating_model, world.replica()
+        for user, minutes, status in [("ann", 0, "ok"), ("bob", 59, "duplicate"), ("cy", 2, "ok")]:
+            await asyncio.sleep(60 * minutes)
+            assert (await replica.send(Intent(user, user=user))).statuses == [status]
+
+    simulate(configure(tmp_path, SIGN_UP | {"dedupe": {"by": "note", "for": "1h"}}), scenario)
 
 
 def test_the_attributes_that_the_tool_sends_are_part_of_the_value(replica):
@@ -80,19 +85,33 @@ def test_of_two_approved_calls_one_is_sent_and_nobody_is_asked_about_a_third(rep
     both = pending(gateway)
     for approval in both:
         decide(gateway, approval)
-    outcomes = [eventually(lambda each=each: read(gateway, each, OPS).json()["outcome"]) for each in both]
-    assert sorted(outcomes) == ["duplicate", "ok"]
+    assert sorted(wait_for_result(gateway, each) for each in both) == ["duplicate", "ok"]
     assert (ask(gateway, user="cy")["statuses"], pending(gateway), len(api.seen)) == (["duplicate"], [], 1)
 
 
-def test_a_death_in_mid_send_leaves_the_value_in_doubt(tmp_path):
+def test_a_replica_that_dies_during_the_write_leaves_the_value_in_doubt(tmp_path):
     async def scenario(world):
-        doomed, other = world.replica(), world.replica()
+        world.model, doomed, other = repeating_model, world.replica(), world.replica()
         doomed.send(Intent("ann", user="ann"))
         await asyncio.sleep(1.5)
         doomed.kill()
-        return await other.send(Intent("bob", user="bob")), len(world.writes)
+        assert ((await other.send(Intent("bob", user="bob"))).statuses, len(world.writes)) == (["unknown"], 1)
 
-    with patch("tests.harness.simulation.fickle_model", lambda request: calls(call("sign_up", note="the same"))):
-        bob, writes = simulate(configure(tmp_path, SIGN_UP | {"dedupe": {"by": "note"}}), scenario)
-    assert (json.loads(bob.reply)["server_tool_calls"][0]["status"], writes) == ("unknown", 1)
+    simulate(configure(tmp_path, SIGN_UP | {"dedupe": {"by": "note"}}), scenario)
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"dedupe": {"by": ["why"]}}, "why is not a required argument"),
+        ({"dedupe": {"by": ["order"], "for": 1}}, "dedupe.for: must be a duration"),
+        ({"dedupe": {"by": ["order"], "fro": "1h"}}, "Did you mean 'for'"),
+        ({"dedupe": {"by": ["order"]}, "effect": "read"}, "is for writes"),
+        ({"dedupe": ["order"]}, "dedupe: must be"),
+    ],
+)
+def test_check_refuses_a_faulty_rule(tmp_path, fields, problem):
+    parameters = {"type": "object", "properties": {"order": {"type": "string"}, "why": {"type": "string"}}}
+    refund = tool("POST /refund", parameters=parameters | {"required": ["order"]}, **fields)
+    with pytest.raises(ConfigError, match=problem):
+        check(configure(tmp_path, refund))

@@ -1,24 +1,19 @@
-"""Approved calls that are sent with nobody waiting, over two replicas."""
-
-from unittest.mock import patch
+"""Detached approvals: the call is queued, the run goes on, and a worker sends the call once it is approved."""
 
 import pytest
 from aiohttp import web
 
-from gateway.telemetry import log
-from tests.harness.approvals import APP, KEYS, OTHER, QUEUES, decide, pending, read, trail
+from tests.harness.approvals import APP, KEYS, OTHER, QUEUES, decide, pending, read, trail, wait_for_result
 from tests.harness.backend import Gate, eventually
-from tests.harness.gateway import QUESTION
-from tests.harness.model import Say, calls
+from tests.harness.gateway import QUESTION, second_turn, stored_bytes
+from tests.harness.model import Say, calling, calls
+from tests.harness.retries import RETRY, idle
 from tests.harness.shop import answer, held, leaving, refund, shop
-from tests.harness.telemetry import Page
-
-RETRY = {"x-stainless-retry-count": "1"}
 
 
 @pytest.fixture
 def replica(serve, model, api):
-    model.script(lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(refund()))
+    model.script(calling(refund()))
     api.on("POST /hook", {})
 
     def start(rule=(), tool=(), **config):
@@ -32,21 +27,18 @@ def refunds(api):
     return [seen for seen in api.seen if seen.path.startswith("/refund")]
 
 
-def events(api):
+def webhooks(api):
     posted = {seen.headers["webhook-id"]: seen.json for seen in api.seen if seen.path == "/hook"}.values()
     return [(each["type"].removeprefix("approval."), each["data"]["outcome"]) for each in posted]
 
 
-def outcome(gateway, approval):
-    return eventually(lambda: read(gateway, approval).json()["outcome"])
+def next_turn(gateway, user="ann", **fields):
+    return answer(gateway, key=APP, user=user, messages=second_turn(), **fields)
 
 
-def next_turn(gateway, user="ann"):
-    history = [*QUESTION, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "And now?"}]
-    return answer(gateway, key=APP, user=user, messages=history)
-
-
-def test_another_replica_sends_exactly_what_was_approved_and_the_next_turn_hears(replica, model, api, store_url):
+def test_another_replica_sends_exactly_what_was_approved_and_the_next_turn_gets_the_result(
+    replica, model, api, store_url
+):
     tool = {"headers": {"x-tenant": "{caller.headers.x-tenant}", "x-user": "{caller.user}"}}
     first, second = replica(tool=tool, store=store_url), replica(tool=tool, store=store_url)
     tenant = {"extra_headers": {"x-tenant": "acme"}}
@@ -62,26 +54,24 @@ def test_another_replica_sends_exactly_what_was_approved_and_the_next_turn_hears
     reply = decide(second, approval, approve=True, reason="Fine.").json()
     assert [reply[field] for field in ("status", "decided_by", "reason")] == ["approved", "ops", "Fine."]
     assert reply["outcome"] is None
-    assert outcome(second, approval) == "ok"
+    assert wait_for_result(second, approval) == "ok"
     (sent,) = refunds(api)
-    assert {
-        name.lower(): value for name, value in approval["request"]["headers"].items()
-    }.items() <= sent.headers.items()
+    shown = {name.lower(): value for name, value in approval["request"]["headers"].items()}
+    assert shown.items() <= sent.headers.items()
     assert sent.json == approval["request"]["body"]
-    eventually(lambda: len(events(api)) == 3)
-    assert events(api) == [("requested", None), ("decided", None), ("completed", "ok")]
+    eventually(lambda: len(webhooks(api)) == 3)
+    assert webhooks(api) == [("requested", None), ("decided", None), ("completed", "ok")]
     (entry,) = trail(second, kind="write")
     assert (entry["status"], entry["user"], entry["request_id"]) == ("ok", "ann", approval["request_id"])
     assert entry["call_id"] == call["id"]
     assert entry["approval"] == {"id": approval["id"], "decided_by": "ops", "reason": "Fine."}
 
     model.script("It is refunded.")
-    history = [*QUESTION, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "And now?"}]
-    answer(second, key=APP, user="ann", messages=history, **tenant)
+    next_turn(second, **tenant)
     assert '"refund"' in model.results()[0] and len(refunds(api)) == 1
 
 
-def test_a_decision_within_the_wait_is_like_any_other(replica, model, api, background):
+def test_a_call_approved_within_the_wait_is_sent_by_its_own_run(replica, model, api, background):
     gateway = replica({"wait": "1m"})
     asked = background(answer, gateway, key=APP)
     (approval,) = eventually(lambda: pending(gateway))
@@ -95,7 +85,7 @@ def test_a_denied_or_expired_call_is_never_sent(replica, model, api):
     answer(gateway, key=APP, user="ann")
     decide(gateway, pending(gateway)[0], approve=False, reason="Too old.")
     answer(hasty, key=APP, user="bob")
-    eventually(lambda: ("expired", "denied") in events(api))
+    eventually(lambda: ("expired", "denied") in webhooks(api))
     assert [each["status"] for each in pending(gateway, status="all")] == ["denied", "expired"]
     assert [each["status"] for each in trail(gateway, kind="approval")] == ["expired", "denied"]
     assert decide(gateway, pending(gateway, status="expired")[0]).status_code == 409
@@ -104,7 +94,7 @@ def test_a_denied_or_expired_call_is_never_sent(replica, model, api):
     assert "Too old." in model.results()[0] and refunds(api) == []
 
 
-def test_an_equal_call_of_the_same_caller_joins_and_another_callers_does_not(replica, api, background):
+def test_equal_calls_share_an_approval_only_if_their_caller_is_the_same(replica, api, background):
     pair = replica(), replica()
     race = [background(answer, gateway, key=APP, user="ann", temperature=n) for n in (0, 1) for gateway in pair]
     assert len({asked.result()["ran"][0]["approval_id"] for asked in race}) == 1
@@ -112,12 +102,14 @@ def test_an_equal_call_of_the_same_caller_joins_and_another_callers_does_not(rep
     answer(pair[1], key=APP, user="bob")
     assert [each["caller"]["user"] for each in pending(pair[0])] == ["ann", "bob"]
     decide(pair[0], approval := pending(pair[0])[0])
-    assert (outcome(pair[0], approval), len(refunds(api))) == ("ok", 1)
-    assert answer(pair[0], key=APP, user="ann")["ran"][0]["approval_id"] != approval["id"]  # the second time
+    assert (wait_for_result(pair[0], approval), len(refunds(api))) == ("ok", 1)
+    assert (
+        answer(pair[0], key=APP, user="ann")["ran"][0]["approval_id"] != approval["id"]
+    )  # once sent, it is asked for anew
 
 
 @pytest.mark.parametrize(("dedupe", "approvals"), [(True, 1), (False, 2)])
-def test_equal_calls_in_one_request(replica, model, dedupe, approvals):
+def test_equal_calls_in_one_request_share_an_approval_unless_dedupe_is_off(replica, model, dedupe, approvals):
     gateway = replica(tool={"dedupe": dedupe})
     model.script(calls(refund(), refund()), "Done.")
     assert (answer(gateway, key=APP)["statuses"], len(pending(gateway))) == (["queued"] * 2, approvals)
@@ -132,7 +124,7 @@ def test_unnamed_people_never_share_an_approval(replica, model, api, dedupe, sta
     assert ("not queued" in model.results()[0]) == dedupe
     for approval in pending(gateway):
         decide(gateway, approval)
-        assert outcome(gateway, approval) == "ok"
+        assert wait_for_result(gateway, approval) == "ok"
     assert (len(refunds(api)), answer(gateway, key=APP)["statuses"]) == (approvals, ["queued"])
 
 
@@ -154,34 +146,24 @@ def test_an_unnamed_conversation_joins_the_call_that_it_queued_itself(replica):
     assert [(call["status"], call["approval_id"])] == [("queued", each["id"]) for each in pending(gateway)]
 
 
-def test_a_background_call_is_counted_once_as_queued_and_once_as_sent(replica):
-    gateway = replica()
-    responses = gateway.client(APP).responses
-    id = responses.create(model="m", input="Refund.", background=True).id
-    eventually(lambda: pending(gateway) and not len(gateway.gateway.runs))
-    decide(gateway, pending(gateway)[0])
-    eventually(lambda: responses.retrieve(id).status == "completed" and not len(gateway.gateway.runs))
-
-    def counted(status):
-        page = Page(gateway.http.get("/metrics", headers={"api-key": OTHER}).text)
-        return page.sum("tool_calls_total", status=status)
-
-    eventually(lambda: counted("ok") and counted("queued") + counted("duplicate") > 1)
-    assert (counted("queued"), counted("ok")) == (1, 1)
-
-
-@pytest.mark.parametrize(("user", "status"), [("ann", "duplicate"), (None, "denied")])
-def test_a_call_made_unaware_that_its_equal_was_sent_is_not_sent(replica, model, api, background, user, status):
+@pytest.mark.parametrize("user", ["ann", None])
+@pytest.mark.parametrize("approve", [True, False], ids=["approved", "denied"])
+def test_a_call_is_not_sent_if_its_equal_was_decided_while_the_model_wrote(
+    replica, model, api, background, user, approve
+):
     gateway = replica()
     answer(gateway, key=APP, user=user)
     model.script(Say(calls=[refund()], pause=(gate := Gate())), "Done.")
     asked = background(next_turn, gateway, user)
     eventually(lambda: len(model.seen) == 3)
-    decide(gateway, approval := pending(gateway)[0])
-    outcome(gateway, approval)
+    decide(gateway, approval := pending(gateway)[0], approve=approve, reason="Ann is a fraud.")
+    wait_for_result(gateway, approval)
     gate.open()
-    assert (asked.result()["statuses"], pending(gateway), len(refunds(api))) == ([status], [], 1)
-    assert ('"refund"' in model.results()[-1]) == bool(user)  # an unnamed caller may be someone else
+
+    assert asked.result()["statuses"] == ["duplicate" if approve and user else "denied"]
+    assert (pending(gateway), len(refunds(api))) == ([], approve)
+    private = '"refund"' if approve else "fraud"  # the API's reply, or the approver's reason
+    assert (private in model.results()[-1]) == bool(user)  # an unnamed caller may be someone else
 
 
 def test_a_run_that_is_resumed_after_its_call_was_sent_gets_the_result(replica, model, api):
@@ -190,7 +172,7 @@ def test_a_run_that_is_resumed_after_its_call_was_sent_gets_the_result(replica, 
         (approval,) = eventually(lambda: pending(gateway))
     eventually(lambda: not read(gateway, approval).json()["caller_waiting"])
     decide(gateway, approval)
-    assert outcome(gateway, approval) == "ok"
+    assert wait_for_result(gateway, approval) == "ok"
     assert answer(gateway, key=APP, user="ann", extra_headers=RETRY)["statuses"] == ["ok"]
     assert (len(refunds(api)), pending(gateway)) == (1, [])
 
@@ -206,57 +188,25 @@ def test_a_run_that_is_resumed_after_its_call_was_sent_gets_the_result(replica, 
     ],
     ids=["secret rotated", "grant removed", "key removed", "request edited", "schema edited"],
 )
-def test_it_is_sent_under_the_config_of_the_moment(replica, api, change, ending):
+def test_a_call_is_checked_against_the_current_config_before_it_is_sent(replica, api, change, ending):
     before = replica()
     answer(before, key=APP)
     before.stop()
     after = replica(**change)
     decide(after, approval := pending(after)[0])
-    assert (outcome(after, approval), len(refunds(api))) == (ending, ending == "ok")
+    assert (wait_for_result(after, approval), len(refunds(api))) == (ending, ending == "ok")
     assert read(after, approval).json()["summary"].startswith("Not sent") == (ending != "ok")
 
 
-def test_it_is_charged_to_the_limits_of_the_moment(replica, api):
+def test_a_call_is_charged_to_its_limits_when_it_is_sent(replica, api):
     gateway = replica(tool={"limits": {"calls": "1/hour"}})
     outcomes = []
     for user in ("ann", "bob"):
         answer(gateway, key=APP, user=user)
     for approval in pending(gateway):
         decide(gateway, approval)
-        outcomes.append(outcome(gateway, approval))
+        outcomes.append(wait_for_result(gateway, approval))
     assert (outcomes, len(refunds(api))) == (["ok", "limited"], 1)
-
-
-def test_it_uses_up_no_limit_while_the_log_is_far_behind(replica, api, monkeypatch):
-    monkeypatch.setattr("gateway.execution.approvals.state.CHECK_EVERY", 0.1)
-    gateway = replica(tool={"limits": {"calls": "1/hour"}})
-    answer(gateway, key=APP)
-    with patch.object(log, "is_far_behind", return_value=True) as is_far_behind:
-        decide(gateway, approval := pending(gateway)[0])
-        eventually(lambda: is_far_behind.call_count > 1 or read(gateway, approval).json()["outcome"])
-        assert refunds(api) == []
-    assert (outcome(gateway, approval), len(refunds(api))) == ("ok", 1)
-
-
-def test_a_direct_call_is_not_sent_once_its_key_may_make_none(replica, api):
-    before = replica(keys=KEYS | {"app": KEYS["app"] | {"direct": True}})
-    reply = before.http.post("/v1/tools/refund", json={"arguments": {"why": "broken"}}, headers={"api-key": APP})
-    assert reply.json()["status"] == "queued"
-    before.stop()
-    decide(after := replica(), approval := pending(after)[0])
-    assert (outcome(after, approval), refunds(api)) == ("denied", [])
-
-
-@pytest.mark.parametrize("user", ["ann", None])
-def test_only_its_asker_is_given_the_reason_for_a_denial(replica, model, background, user):
-    gateway = replica()
-    answer(gateway, key=APP, user=user)
-    model.script(Say(calls=[refund()], pause=(gate := Gate())), "Done.")
-    asked = background(next_turn, gateway, user)
-    eventually(lambda: len(model.seen) == 3)
-    decide(gateway, pending(gateway)[0], approve=False, reason="Ann is a fraud.")
-    gate.open()
-    assert (asked.result()["statuses"], "fraud" in model.results()[-1]) == (["denied"], bool(user))
 
 
 def test_a_resumed_run_does_not_ask_again_for_an_equal_call_that_ended_in_doubt(replica, model, api):
@@ -284,7 +234,7 @@ def test_a_replica_that_stops_finishes_the_call_that_it_is_sending(replica, api,
     assert read(other, approval).json()["summary"] == "It is being sent."
     gate.open()
     stopped.result()
-    assert (outcome(other, approval), len(refunds(api))) == ("ok", 1)
+    assert (wait_for_result(other, approval), len(refunds(api))) == ("ok", 1)
 
 
 def test_a_call_that_turns_out_to_carry_a_token_is_not_detached(replica, api, background, tmp_path):
@@ -294,4 +244,30 @@ def test_a_call_that_turns_out_to_carry_a_token_is_not_detached(replica, api, ba
     assert not approval["detached"]
     decide(gateway, approval)
     assert (asked.result()["statuses"], refunds(api)[0].headers["x-who"]) == (["ok"], token)
-    assert not any(token[7:].encode() in path.read_bytes() for path in tmp_path.glob("state.db*"))
+    assert token.removeprefix("Bearer ").encode() not in stored_bytes(tmp_path)
+
+
+def test_a_direct_call_is_not_sent_once_its_key_may_make_none(replica, api):
+    before = replica(keys=KEYS | {"app": KEYS["app"] | {"direct": True}})
+    reply = before.http.post("/v1/tools/refund", json={"arguments": {"why": "broken"}}, headers={"api-key": APP})
+    assert reply.json()["status"] == "queued"
+    before.stop()
+    decide(after := replica(), approval := pending(after)[0])
+    assert (wait_for_result(after, approval), refunds(api)) == ("denied", [])
+
+
+def test_a_background_call_is_counted_once_as_queued_and_once_as_sent(replica):
+    gateway = replica()
+    responses = gateway.client(APP).responses
+    id = responses.create(model="m", input="Refund.", background=True).id
+    (approval,) = eventually(lambda: pending(gateway))
+    idle(gateway)
+    decide(gateway, approval)
+    eventually(lambda: responses.retrieve(id).status == "completed")
+    idle(gateway)
+
+    def counted(status):
+        return gateway.metrics().sum("tool_calls_total", status=status)
+
+    eventually(lambda: counted("ok") and counted("queued") + counted("duplicate") > 1)
+    assert (counted("queued"), counted("ok")) == (1, 1)

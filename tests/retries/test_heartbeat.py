@@ -10,7 +10,7 @@ from tests.harness.simulation import SimulatedStore, configure, simulate
 
 
 @pytest.mark.parametrize("store_is_down", [False, True])
-def test_only_an_ending_that_a_working_store_refuses_is_given_up(tmp_path, store_is_down):
+def test_a_runs_ending_is_retried_through_an_outage_but_given_up_if_the_store_refuses_it(tmp_path, store_is_down):
     async def scenario(world):
         store, recorded = SimulatedStore(world), []
         worker, watcher = Heartbeat(store), Heartbeat(store)
@@ -25,6 +25,8 @@ def test_only_an_ending_that_a_working_store_refuses_is_given_up(tmp_path, store
         await worker.record(ending)
         await asyncio.sleep(10 * LEASE)
         world.store_fails = lambda: False
-        return await watcher.is_alive(worker.worker), await watcher.is_alive(first_name), bool(recorded)
+        assert await watcher.is_alive(worker.worker)
+        assert await watcher.is_alive(first_name) == store_is_down  # a worker that gives up takes a new name
+        assert bool(recorded) == store_is_down
 
-    assert simulate(configure(tmp_path), scenario) == (True, store_is_down, store_is_down)
+    simulate(configure(tmp_path), scenario)

@@ -5,14 +5,14 @@ from collections import Counter
 
 import pytest
 
-from tests.agent.workers import WorkingReplica
+from tests.approvals.simulated import WorkingReplica
 from tests.harness.intents import SIGN_UP, Intent
 from tests.harness.simulation import configure, simulate
 
 WEBHOOK = {"webhook": {"url": "http://hook.invalid/", "secret": "hook-secret"}}
 
 
-def listen(world):
+def record_writes_and_webhooks(world):
     """Counts the writes that arrive by their idempotency key, and gathers the ids of webhooks."""
     arrived, hooks, answer_as_api = Counter(), set(), world.answer_as_api
 
@@ -33,36 +33,36 @@ def config_with(folder, **rule):
 
 def test_a_call_waits_two_days_and_outlives_every_replica(tmp_path):
     async def scenario(world):
-        (arrived, _), first = listen(world), WorkingReplica(world)
+        (arrived, _), first = record_writes_and_webhooks(world), WorkingReplica(world)
         asked = await first.send(Intent("ann", user="ann"))
         assert b'"queued"' in asked.reply and asked.end < 120  # the model tries three wordings, for 30 s each
         first.kill()
         world.set_clock(47 * 3600)
         second = WorkingReplica(world)
-        approval, *others = (await second.call(""))["data"]
-        await second.call(f"/{approval['id']}", {"approve": True})
+        approval, *others = await second.pending()
+        await second.decide(approval)
         await asyncio.sleep(0.5)
         assert arrived == {approval["request"]["headers"]["Idempotency-Key"]: 1}
         world.set_clock(3600)
-        assert await second.call(f"/{others[0]['id']}", {"approve": True}) is None
+        assert await second.decide(others[0]) is None
         await asyncio.sleep(5)
-        assert (await second.call(f"/{others[0]['id']}"))["status"] == "expired" and arrived.total() == 1
+        assert (await second.read(others[0]))["status"] == "expired" and arrived.total() == 1
 
     simulate(config_with(tmp_path, timeout="48h"), scenario)
 
 
-def test_a_death_in_mid_send_leaves_it_unknown(tmp_path):
+def test_a_call_whose_replica_dies_while_sending_it_ends_as_unknown(tmp_path):
     async def scenario(world):
-        (arrived, hooks), doomed = listen(world), WorkingReplica(world)
+        (arrived, hooks), doomed = record_writes_and_webhooks(world), WorkingReplica(world)
         await doomed.send(Intent("ann", user="ann"))
-        approval = (await doomed.call(""))["data"][0]
-        await doomed.call(f"/{approval['id']}", {"approve": True})
+        approval, *_ = await doomed.pending()
+        await doomed.decide(approval)
         await asyncio.sleep(0.5)
         doomed.kill()
         other = WorkingReplica(world)
         await asyncio.sleep(40)
         assert f"{approval['id']}_2" in hooks  # requested, decided, completed
-        assert ((await other.call(f"/{approval['id']}"))["outcome"], arrived.total()) == ("unknown", 1)
+        assert ((await other.read(approval))["outcome"], arrived.total()) == ("unknown", 1)
 
     simulate(config_with(tmp_path, timeout="48h", wait="0s"), scenario)
 
@@ -71,14 +71,14 @@ def test_a_death_in_mid_send_leaves_it_unknown(tmp_path):
 def test_no_schedule_of_faults_repeats_a_call_or_misreports_one(tmp_path, wait):
     path, outcomes = config_with(tmp_path, timeout="2m", wait=wait), Counter()
     for seed in range(12):
-        outcomes += simulate(path, storm, seed)
+        outcomes += simulate(path, random_faults, seed)
     assert outcomes["ok"] > 20 and outcomes["denied"] and outcomes["unknown"], outcomes
 
 
-async def storm(world):
-    chance, (arrived, hooks), seen = world.chance, listen(world), set()
-    replicas, is_stormy, harmed = [WorkingReplica(world) for _ in range(2)], True, chance.random() < 0.7
-    world.store_fails = lambda: is_stormy and chance.random() < 0.05
+async def random_faults(world):
+    chance, (arrived, hooks), seen = world.chance, record_writes_and_webhooks(world), set()
+    replicas, is_faulty, replicas_fail = [WorkingReplica(world) for _ in range(2)], True, chance.random() < 0.7
+    world.store_fails = lambda: is_faulty and chance.random() < 0.05
     world.store_time, world.model_time = lambda: chance.uniform(0, 0.02), lambda: 0.1
 
     async def ask(intent):
@@ -90,33 +90,33 @@ async def storm(world):
                 return
 
     async def decide():
-        while is_stormy:
+        while is_faulty:
             await asyncio.sleep(chance.uniform(0, 2))
-            for approval in (await chance.choice(replicas).call("") or {"data": []})["data"][:2]:
+            for approval in (await chance.choice(replicas).pending() or [])[:2]:
                 seen.add(approval["id"])
-                await chance.choice(replicas).call(f"/{approval['id']}", {"approve": chance.random() < 0.8})
+                await chance.choice(replicas).decide(approval, approve=chance.random() < 0.8)
 
     asking = asyncio.gather(*(ask(Intent(name, user=name)) for name in "abcd"), decide(), decide())
     for _ in range(6):
         await asyncio.sleep(chance.uniform(0, 5))
         at = chance.randrange(2)
-        if harmed and chance.random() < 0.6:
+        if replicas_fail and chance.random() < 0.6:
             replicas[at].kill()
             replicas[at] = WorkingReplica(world)
-        elif harmed:
+        elif replicas_fail:
             replicas[at].stall(chance.uniform(1, 12))
-    is_stormy = False
+    is_faulty = False
     await asking
     await asyncio.sleep(90)
 
     outcomes = Counter()
     for approval_id in sorted(seen):
-        approval = await replicas[0].call(f"/{approval_id}")
+        approval = await replicas[0].read({"id": approval_id})
         status, outcome = approval["status"], approval["outcome"]
         sent = arrived.pop(approval["request"]["headers"]["Idempotency-Key"], 0)
         outcomes[outcome] += 1
         assert sent in {"ok": [1], "unknown": [0, 1]}.get(outcome, [0]), approval
-        assert outcome != "unknown" or harmed, approval
+        assert outcome != "unknown" or replicas_fail, approval
         assert not (approval["detached"] and status == "approved") or outcome in ("ok", "unknown"), approval
         events = {"pending": 1, "approved": 3}.get(status, 2)
         assert sum(hook.startswith(approval_id) for hook in hooks) >= events, approval

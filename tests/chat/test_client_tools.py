@@ -1,4 +1,6 @@
-"""A run that ends in calls to the client goes on in the follow-up, with no second write and nobody else's result."""
+"""Calls to the client's own tools. The follow-up request goes on with the run, repeats no write, and shows no
+result of anyone else's.
+"""
 
 import itertools
 
@@ -6,25 +8,26 @@ import openai
 import pytest
 from aiohttp import web
 
+from gateway.core.call_ids import provider_id
 from gateway.memory.conversation import MAX_ANSWERS
 from tests.harness.gateway import QUESTION
 from tests.harness.model import call, calls
 from tests.harness.shop import PICK, answer, both_ways, order, refund, shop
 
 TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
-_wordings = itertools.count()
+_serial = itertools.count()
 
 
 def pick(id="call_0", **arguments):
-    """A call to the client, from a provider that counts its ids anew in every response."""
+    """A call to the client's tool, from a provider that numbers its calls from 0 in every response."""
     return call("pick_colour", **arguments) | {"id": id}
 
 
 def refunds_then_picks(seen):
-    """Refunds, each time in other words, unless it sees that it has tried."""
+    """Refunds, with new arguments each time, unless the history shows a refund. Then it calls the client's tool."""
     made = [made["function"]["name"] for message in seen.json["messages"] for made in message.get("tool_calls", ())]
     if "refund" not in made:
-        return calls(refund(f"wording {next(_wordings)}"))
+        return calls(refund(f"wording {next(_serial)}"))
     return "Done." if "pick_colour" in made else calls(pick())
 
 
@@ -39,15 +42,28 @@ def follow_up(gateway, got, stream=False, rewrite=lambda id: id, **fields):
     return answer(gateway, stream, tools=[PICK], messages=QUESTION + with_results(got, rewrite), **fields)
 
 
-def renumbered(id):
+def with_one_id(id):
     return "call_1"
 
 
-def made_anew(id):
-    return f"{next(_wordings):024}x"
+def with_new_id(id):
+    return f"{next(_serial):024}x"
 
 
 @both_ways
+def test_a_clients_call_is_returned_and_its_tool_hides_the_server_tool_of_that_name(serve, model, api, stream):
+    own = {"type": "function", "function": {"name": "refund", "description": "Mine."}}
+    model.script(calls(order()), calls(made := refund(), call("pick_colour", "")))
+    got = answer(serve(shop(api)), stream, tools=[own, PICK])
+    returned, blank = got["calls"]
+    assert got["finish"] == "tool_calls"
+    assert returned | {"id": provider_id(returned["id"])} == {"id": made["id"], **made["function"]}
+    assert blank["arguments"] == "{}"
+    assert [tool for tool in model.requests[0]["tools"] if tool["function"]["name"] == "refund"] == [own]
+    assert api.sent("POST") == []
+
+
+@pytest.mark.parametrize(("store_url", "stream"), [("sqlite", False), ("redis", True)], indirect=["store_url"])
 def test_a_mixed_round_is_whole_on_the_follow_up(serve, model, api, store_url, stream):
     first, second = (serve(shop(api), store=store_url, memory={"ttl": "0s"}) for _ in range(2))
     written, picked = refund(), pick()
@@ -75,7 +91,9 @@ def test_equal_conversations_each_get_their_own_rounds(serve, model, api, stream
 
 
 @both_ways
-def test_a_run_that_hid_nothing_gives_the_provider_its_ids_and_may_still_write(serve, model, api, stream):
+def test_after_a_run_with_no_server_call_the_provider_gets_its_own_ids_and_writes_are_allowed(
+    serve, model, api, stream
+):
     gateway = serve(shop(api))
     model.script(calls(order(), pick()), calls(pick("functions.pick_colour:0")), calls(refund()), "Done.")
     answer(gateway, stream, tools=[PICK])
@@ -100,7 +118,9 @@ def test_a_replay_shows_the_same_ids(serve, model, api):
 
 
 @both_ways
-def test_when_the_record_is_gone_writes_are_closed_until_the_user_speaks(serve, model, api, tmp_path, stream):
+def test_when_the_stored_rounds_are_gone_writes_are_denied_until_the_next_user_message(
+    serve, model, api, tmp_path, stream
+):
     gateway, emptied = serve(shop(api)), serve(shop(api), store=f"sqlite:///{tmp_path}/empty.db")
     model.script(calls(pick(), refund()), calls(order(), refund("again")), "I cannot tell.")
     got = answer(gateway, stream, tools=[PICK])
@@ -111,7 +131,7 @@ def test_when_the_record_is_gone_writes_are_closed_until_the_user_speaks(serve, 
     assert answer(emptied, stream, tools=[PICK], messages=messages)["statuses"] == ["ok"]
 
 
-@pytest.mark.parametrize("rewrite", [renumbered, made_anew])
+@pytest.mark.parametrize("rewrite", [with_one_id, with_new_id])
 def test_rewritten_ids_restore_rounds_only_for_a_named_users_only_run(serve, model, api, rewrite):
     gateway = serve(shop(api))
     model.script(refunds_then_picks)
@@ -127,7 +147,7 @@ def test_rewritten_ids_in_an_altered_history_repeat_no_write(serve, model, api):
     earlier = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]
     got = answer(gateway, tools=[PICK], messages=earlier + QUESTION, user="ann")
     got["calls"][0]["arguments"] = '{"filled_in": "by the framework"}'
-    assert follow_up(gateway, got, rewrite=made_anew, user="ann")["statuses"] == ["denied"]
+    assert follow_up(gateway, got, rewrite=with_new_id, user="ann")["statuses"] == ["denied"]
 
 
 def test_each_step_gets_its_own_round_under_changing_instructions(serve, model, api):
@@ -153,7 +173,29 @@ def test_calls_may_come_back_split_dropped_or_with_their_ids_cut(serve, model, a
 
 
 @both_ways
-def test_v1_functions_carry_an_id_too(serve, model, api, stream):
+def test_legacy_functions_get_one_call_and_the_follow_up_has_the_whole_round(serve, model, api, stream):
+    gateway = serve(shop(api))
+    model.script(calls(order(), call("pick_colour", shade="dark"), call("pick_colour", shade="light")), "Blue.")
+    got = gateway.ask(stream=stream, functions=[PICK["function"]], function_call="auto")
+    if stream:
+        pieces = [chunk.choices[0].delta.function_call for chunk in got if chunk.choices[0].delta.function_call]
+        made = pieces[0].to_dict() | {"arguments": "".join(piece.arguments for piece in pieces)}
+    else:
+        made = got.choices[0].message.function_call.to_dict()
+    assert (made["name"], made["arguments"]) == ("pick_colour", '{"shade": "dark"}')
+    assert (got[-1] if stream else got).choices[0].finish_reason == "function_call"
+
+    result = {"role": "function", "name": "pick_colour", "content": "blue"}
+    gateway.ask(
+        functions=[PICK["function"]], messages=[*QUESTION, {"role": "assistant", "function_call": made}, result]
+    )
+    _, asked, *results = model.requests[-1]["messages"]
+    assert [made["id"] for made in asked["tool_calls"]] == [result["tool_call_id"] for result in results]
+    assert model.results() == ['{"order": "A"}', "blue"]
+
+
+@both_ways
+def test_a_legacy_function_call_brings_back_its_rounds_only_if_it_is_echoed_whole(serve, model, api, stream):
     gateway, functions = serve(shop(api)), [PICK["function"]]
     model.script(refunds_then_picks)
     result = {"role": "function", "name": "pick_colour", "content": "blue"}
@@ -197,12 +239,12 @@ def test_evicted_rounds_repeat_no_write_with_our_ids_or_without(serve, model, ap
         model.script(calls(order()), "Shipped.")
         gateway.ask(user=f"user {number}")
     model.script(refunds_then_picks)
-    for rewrite in (str, made_anew):
+    for rewrite in (str, with_new_id):
         assert follow_up(gateway, got, rewrite=rewrite, user="ann")["statuses"] == ["denied"]
     assert len(api.sent("POST")) == 1
 
 
-@pytest.mark.parametrize(("rewrite", "statuses"), [(str, []), (made_anew, ["denied"])])
+@pytest.mark.parametrize(("rewrite", "statuses"), [(str, []), (with_new_id, ["denied"])])
 def test_a_write_is_not_forgotten_many_steps_later(serve, model, api, rewrite, statuses):
     gateway = serve(shop(api))
     model.script(refunds_then_picks)

@@ -1,4 +1,4 @@
-"""The retry of a request that an overloaded gateway never read is not given an earlier request's run."""
+"""The retry of a request that an overloaded gateway refused unread is not given an earlier request's run."""
 
 import openai
 import pytest
@@ -10,6 +10,7 @@ from tests.harness.shop import answer, leaving, never, refund, shop
 
 
 def turn_away(gateway, model, **fields):
+    """Has a request refused for `max_runs`."""
     asked = len(model.seen)
     model.script(never)
     with leaving(gateway, user="someone else"):
@@ -21,13 +22,14 @@ def turn_away(gateway, model, **fields):
 
 
 def break_off(gateway, model, **fields):
+    """Has a client disconnect after its write."""
     model.script(calls(refund()), never)
     with leaving(gateway, **fields):
         eventually(lambda: len(model.seen) == 2)
     idle(gateway)
 
 
-def test_it_is_not_told_that_an_earlier_write_was_its_own(serve, model, api):
+def test_the_retry_is_not_given_the_result_of_an_earlier_request(serve, model, api):
     gateway = serve(shop(api), max_runs=1)
     model.script(rewording)
     answer(gateway, user="ann")
@@ -40,7 +42,7 @@ def test_it_is_not_told_that_an_earlier_write_was_its_own(serve, model, api):
     assert len(api.seen) == 2
 
 
-def test_it_does_not_resume_a_strangers_run(serve, model, api):
+def test_an_unnamed_retry_does_not_resume_a_broken_run(serve, model, api):
     gateway = serve(shop(api), max_runs=1)
     break_off(gateway, model)
     turn_away(gateway, model)
@@ -48,7 +50,7 @@ def test_it_does_not_resume_a_strangers_run(serve, model, api):
         answer(gateway, extra_headers=RETRY)
 
 
-def test_a_named_user_still_resumes_their_own(serve, model, api):
+def test_a_named_user_still_resumes_their_own_broken_run(serve, model, api):
     gateway = serve(shop(api), max_runs=1)
     break_off(gateway, model, user="ann")
     turn_away(gateway, model, user="ann")

@@ -1,0 +1,90 @@
+"""A key, grant or approver that is removed stops counting for runs that are already under way."""
+
+import openai
+import pytest
+
+from tests.harness.agents import agent, ask, cast, tree
+from tests.harness.approvals import APP, KEYS, OPS, OTHER, decide, pending
+from tests.harness.backend import Gate, eventually
+from tests.harness.model import Say, calls
+from tests.harness.shop import answer, held, order, refund, shop
+
+
+def listed_tools(gateway):
+    return gateway.http.get("/v1/tools", headers={"api-key": APP})
+
+
+def may_use(gateway, model):
+    return gateway.http.get(f"/v1/models/{model}", headers={"api-key": APP}).is_success
+
+
+def with_app(**changes):
+    return KEYS | {"app": KEYS["app"] | changes}
+
+
+@pytest.mark.parametrize(
+    ("keys", "first_call", "error", "words"),
+    [
+        ({"ops": KEYS["ops"]}, refund(), openai.AuthenticationError, "revoked"),
+        (with_app(secret=APP + "2"), refund(), openai.AuthenticationError, "revoked"),
+        (with_app(models=["another"]), order(), openai.PermissionDeniedError, "may not use the model"),
+    ],
+    ids=["removed", "rotated", "model withdrawn"],
+)
+def test_a_run_ends_when_its_key_is_revoked_or_loses_the_model(
+    serve, model, api, background, keys, first_call, error, words
+):
+    gateway = serve(shop(api), keys=KEYS)
+    model.script(Say(calls=[first_call], pause=(gate := Gate())), calls(refund()), "Done.")
+    asked = background(answer, gateway, key=APP)
+    eventually(lambda: model.seen)
+    gateway.edit_config(keys=keys)
+    eventually(lambda: not may_use(gateway, "m"))
+    gate.open()
+    with pytest.raises(error, match=words):
+        asked.result()
+    assert (api.sent("POST"), len(model.seen)) == ([], 1)
+
+
+@pytest.mark.parametrize("grants", [{"tools": ["get_order"]}, {"models": ["boss"]}, {"models": ["clerk"]}], ids=str)
+def test_a_withdrawn_grant_stops_a_sub_agent_before_its_write(serve, model, api, background, grants):
+    api.on("GET /order", held(gate := Gate(), {}))
+    agents = {"boss": agent("boss", tools=["*"], agents=["clerk"]), "clerk": agent("clerk", tools=["*"])}
+    gateway = serve(shop(api), agents=agents, keys=KEYS)
+    cast(model, boss=[calls(ask("clerk")), "Done."], clerk=[calls(order()), calls(refund()), "No."])
+    asked = background(answer, gateway, key=APP, model="boss")
+    eventually(lambda: api.seen)
+    gateway.edit_config(keys=with_app(**grants))
+    eventually(lambda: "refund" not in listed_tools(gateway).text or not may_use(gateway, "m"))
+    gate.open()
+    if "tools" in grants:
+        assert "clerk/refund: denied" in tree(asked.result())
+    else:
+        assert isinstance(asked.exception(), openai.PermissionDeniedError)
+    assert not api.sent("POST")
+
+
+def test_a_call_that_awaits_approval_is_denied_when_its_grant_is_withdrawn(serve, model, api, background):
+    gateway = serve(shop(api, refund={"approval": ["ops"]}), keys=KEYS)
+    model.script(calls(refund()), "Done.")
+    asked = background(answer, gateway, key=APP)
+    eventually(lambda: pending(gateway))
+    gateway.edit_config(keys=with_app(tools=[]))
+    assert (asked.result()["statuses"], api.seen) == (["denied"], [])
+
+
+def test_a_run_under_way_follows_a_new_approval_rule_and_then_new_approvers(serve, model, api, background):
+    gateway = serve(shop(api), keys=KEYS)
+    model.script(Say(calls=[refund()], pause=(gate := Gate())), "Done.")
+    asked = background(answer, gateway, key=APP)
+    eventually(lambda: model.seen)
+    gateway.edit_config(shop(api, refund={"approval": ["ops"]}))
+    eventually(lambda: "approv" in listed_tools(gateway).text)
+    gate.open()
+
+    (approval,) = eventually(lambda: pending(gateway, OPS))
+    gateway.edit_config(shop(api, refund={"approval": ["other"]}))
+    eventually(lambda: pending(gateway, OTHER))
+    assert (decide(gateway, approval, OPS).status_code, api.seen) == (404, [])
+    assert decide(gateway, approval, OTHER).is_success
+    assert asked.result()["statuses"] == ["ok"]
