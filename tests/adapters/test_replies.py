@@ -11,12 +11,12 @@ from gateway.core.errors import ApiError
 from gateway.core.events import Delta, ToolCallDelta, ToolCallStarted
 from gateway.core.messages import Round, ToolCall, ToolResult
 from gateway.wire.chat.output import write_output
-from tests.harness.adapters import ADAPTERS, HI, adapter, prompt, read_stream, read_whole
+from tests.adapters.helpers import both
+from tests.harness.adapters import HI, adapter, prompt, read_stream, read_whole
 from tests.harness.apis import frames
 from tests.harness.model import Say, call
 from tests.harness.sdk_types import checked_reply, request_faults
 
-both = pytest.mark.parametrize("api", ADAPTERS)
 REQUEST = {"model": "m", "messages": [], "include": ["reasoning.encrypted_content"]}
 texts = st.text(st.sampled_from('ab "\\\n\r\u2028é😀'), max_size=12)
 arguments = st.dictionaries(texts, texts | st.integers(0, 9), max_size=2)
@@ -34,12 +34,12 @@ def deltas(events, field):
 
 
 def replayed(api, response):
-    body = json.loads(
-        adapter(api).request(prompt(HI, Round(response, [ToolResult("ok", "x")] * len(response.calls))), "m")
-    )
-    return body, body["input"][1 : len(body["input"]) - len(response.calls)] if api == "responses" else body[
-        "messages"
-    ][1]["content"]
+    """The next request, and the items or blocks in it that stand for this response."""
+    results = [ToolResult("ok", "x")] * len(response.calls)
+    body = json.loads(adapter(api).request(prompt(HI, Round(response, results)), "m"))
+    if api == "responses":
+        return body, body["input"][1 : len(body["input"]) - len(results)]
+    return body, body["messages"][1]["content"]
 
 
 @both
@@ -109,7 +109,7 @@ def test_reasoning_that_the_token_limit_cut_off_is_not_sent_back(api, scripted):
         ),
     ],
 )
-def test_an_error_in_a_stream(api, event, status):
+def test_an_error_in_a_stream_gets_the_status_of_its_kind(api, event, status):
     with pytest.raises(ApiError, match="Oh no") as raised:
         read_stream(api, [f"data: {json.dumps(event)}\n\n".encode()])
     assert raised.value.status == status
@@ -127,7 +127,7 @@ def test_a_plain_reply_of_another_kind_is_an_error(api, body):
     ("reason", "finish"),
     [("stop_sequence", "stop"), ("model_context_window_exceeded", "length"), ("pause_turn", "length")],
 )
-def test_anthropic_stop_reasons(scripted, reason, finish):
+def test_anthropics_other_stop_reasons_become_stop_or_length(scripted, reason, finish):
     assert read_whole("anthropic", scripted["anthropic"].whole(Say("Hi", finish=reason), REQUEST)).finish == finish
 
 
@@ -199,7 +199,7 @@ def test_reasoning_with_nothing_to_restore_it_from_is_not_sent_back(scripted):
     assert item["type"] == "function_call" and "id" not in item
 
 
-def test_refusals(scripted):
+def test_a_refusal_is_kept_apart_from_text(scripted):
     whole = scripted["anthropic"].whole(Say(finish="content_filter"), REQUEST)
     response = read_whole("anthropic", whole | {"stop_details": {"type": "refusal", "explanation": "No."}})
     assert (response.finish, write_output(response)) == ("content_filter", {"refusal": "No."})
@@ -252,7 +252,7 @@ def test_overlapping_blocks_with_no_input_as_llama_cpp_streams_them():
     assert (response.text, response.calls, response.usage) == ("Hm.", [ToolCall("a", "f", '{"n":1}')], None)
 
 
-def test_what_pricing_needs_is_kept():
+def test_the_tier_speed_and_cache_writes_are_kept_for_pricing():
     usage = {"input_tokens": 1, "cache_creation_input_tokens": 9, "cache_creation": {"ephemeral_1h_input_tokens": 7}}
     start = {"type": "message_start", "message": {"usage": usage | {"speed": "fast", "service_tier": "standard"}}}
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}}

@@ -64,15 +64,10 @@ QUIRKS = {
 
 
 @pytest.mark.parametrize(("chunks", "expected"), QUIRKS.values(), ids=QUIRKS)
-def test_assembly(chunks, expected):
+def test_fragments_add_up_to_the_calls_that_were_meant(chunks, expected):
     response, events = read(*chunks, chunk(finish="tool_calls"))
     assert [(call.id, call.name, call.arguments) for call in response.calls] == expected
     assert list(map(tuple, rebuilt(events))) == expected
-
-
-def test_running_totals_are_whole_before_the_next_call_opens():
-    _, events = read(f("get", '{"q"', id="a", index=0), f(None, ONE, index=0), f("get", TWO, id="b", index=1))
-    assert events[1:] == [ToolCallDelta(0, ":1}"), ToolCallReady(0, ToolCall(*A)), ToolCallStarted(1, ToolCall(*B))]
 
 
 @pytest.mark.parametrize(
@@ -102,8 +97,9 @@ def test_unknown_fields_of_a_call_are_kept_whenever_they_come():
     assert response.calls[0].extra == {"extra_content": signed}
 
 
-def test_a_call_is_ready_when_the_model_goes_on_to_the_next():
-    _, events = read(f("get", '{"q"', id="a", index=0), f(None, ":1}", index=0), f("get", TWO, id="b", index=1))
+@pytest.mark.parametrize("rest", [":1}", ONE], ids=["a piece", "the running total"])
+def test_a_call_is_whole_and_ready_when_the_model_goes_on_to_the_next(rest):
+    _, events = read(f("get", '{"q"', id="a", index=0), f(None, rest, index=0), f("get", TWO, id="b", index=1))
     assert events == [
         ToolCallStarted(0, ToolCall("a", "get", '{"q"')),
         ToolCallDelta(0, ":1}"),
@@ -112,7 +108,7 @@ def test_a_call_is_ready_when_the_model_goes_on_to_the_next():
     ]
 
 
-def test_text_beside_a_call_goes_on_without_it():
+def test_text_in_a_calls_chunk_is_passed_on_without_the_call():
     response, events = read(chunk({"content": "Wait.", **f("get", ONE, id="a")["choices"][0]["delta"]}, "stop"))
     assert sent_on(events) == [chunk({"content": "Wait."})]
     assert (response.text, response.calls, response.finish) == ("Wait.", [ToolCall(*A)], "tool_calls")
@@ -182,7 +178,7 @@ JUNK = st.recursive(
 )
 
 
-def loosely(**fields):
+def with_junk(**fields):
     """An object with some of these fields, each mostly as given and sometimes junk."""
     mostly = {
         name: st.one_of(*[value.map(lambda same: same) for _ in range(6)], JUNK) for name, value in fields.items()
@@ -191,12 +187,14 @@ def loosely(**fields):
 
 
 WORD = st.sampled_from(["", "a", "b", "{", "}", "{}"])
-FRAGMENT = loosely(index=st.integers(0, 2), id=WORD, function=loosely(name=WORD, arguments=WORD), extra_content=JUNK)
-MESSAGE = loosely(
+FRAGMENT = with_junk(
+    index=st.integers(0, 2), id=WORD, function=with_junk(name=WORD, arguments=WORD), extra_content=JUNK
+)
+MESSAGE = with_junk(
     role=WORD, content=WORD, tool_calls=st.lists(FRAGMENT, max_size=3), reasoning_details=JUNK, thinking_part=JUNK
 )
-CHOICE = loosely(index=st.integers(0, 1), delta=MESSAGE, message=MESSAGE, finish_reason=WORD, logprobs=JUNK)
-CHUNK = loosely(id=WORD, created=st.integers(0, 2), choices=st.lists(CHOICE, min_size=1, max_size=2), usage=JUNK)
+CHOICE = with_junk(index=st.integers(0, 1), delta=MESSAGE, message=MESSAGE, finish_reason=WORD, logprobs=JUNK)
+CHUNK = with_junk(id=WORD, created=st.integers(0, 2), choices=st.lists(CHOICE, min_size=1, max_size=2), usage=JUNK)
 
 
 @given(st.lists(CHUNK | JUNK, min_size=1, max_size=4))

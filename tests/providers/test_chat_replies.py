@@ -20,7 +20,7 @@ def usage(written, **more):
 @pytest.mark.parametrize(
     "delta", [{"content": "é"}, {"content": None, "reasoning_content": "hm"}, {"refusal": "No."}, {"novel": [1]}]
 )
-def test_a_chunk_goes_on_byte_for_byte(delta):
+def test_a_chunk_is_passed_on_byte_for_byte(delta):
     payload = json.dumps(chunk(delta, choice={"logprobs": {"content": [1.50]}}, usage=None, obfuscation="x")).encode()
     assert [event.raw for event in read(payload)[1]] == [payload]
 
@@ -70,7 +70,7 @@ def test_a_blank_finish_reason_does_not_end_a_call(blank):
 
 
 @pytest.mark.parametrize("blank", [False, [], {}])
-def test_a_blank_content_of_any_type_goes_on_as_text(blank):
+def test_a_blank_content_of_any_type_becomes_an_empty_string(blank):
     response, events = read(chunk({"content": blank, "reasoning": "Hm"}), HI, chunk({"content": blank}, "stop"))
     assert (response.text, sent_on(events)) == ("Hi", [chunk({"content": "", "reasoning": "Hm"}), HI])
 
@@ -94,11 +94,11 @@ def test_unknown_fields_of_a_choice_reach_the_client_once():
     assert read(HI, chunk({}, "stop", choice={"stop_reason": 7}))[0].choice_extra == {"stop_reason": 7}
 
 
-def test_a_number_is_never_replaced_inside_a_longer_one():
+def test_a_numeric_model_name_is_replaced_whole():
     assert [sent["model"] for sent in sent_on(read(HI | {"model": 1}, HI | {"model": 12})[1])] == ["asked"] * 2
 
 
-def test_azure_filter_results_lend_no_id_and_are_not_lost():
+def test_azures_filter_results_are_kept_but_not_their_blank_id():
     blank = {"id": "", "object": "", "created": 0, "model": ""}
     verdict = {"index": 0, "finish_reason": None, "content_filter_results": {"hate": "safe"}}
     response, events = read(blank | {"choices": [], "prompt_filter_results": [1]}, HI, blank | {"choices": [verdict]})
@@ -165,7 +165,7 @@ def test_the_calls_decide_the_finish_unless_the_reply_was_cut(reasons, with_call
         (chunk(usage=usage(2, prompt_tokens_details="many")), usage(1)),
     ],
 )
-def test_the_last_sound_usage_counts(last, expected):
+def test_the_last_valid_usage_counts(last, expected):
     assert read(HI | {"usage": usage(1)}, last)[0].usage == expected
 
 

@@ -60,7 +60,7 @@ def test_a_null_under_its_new_name_does_not_lift_a_limit():
     assert sent("deepseek", fields={"max_tokens": 5, "max_completion_tokens": None})["max_tokens"] == 5
 
 
-def test_with_no_tools_all_that_concerns_them_goes():
+def test_with_no_tools_tool_choice_and_parallel_tool_calls_are_left_out():
     body = sent("generic", tool_choice="auto", fields={"parallel_tool_calls": False})
     assert body.keys().isdisjoint({"tools", "tool_choice", "parallel_tool_calls"})
 
@@ -70,7 +70,7 @@ ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [
 
 
 @pytest.mark.parametrize(
-    ("profile", "choice", "names", "worded"),
+    ("profile", "choice", "names", "sent_choice"),
     [
         ("openai", "none", ["mine", "get", "put"], "none"),
         ("openai", ALLOWED, ["mine", "get", "put"], ALLOWED),
@@ -84,13 +84,13 @@ ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [
         ("vllm", NAMED, ["mine", "get", "put"], NAMED),
     ],
 )
-def test_a_tool_choice_that_is_not_honoured_becomes_a_narrower_offer(profile, choice, names, worded):
+def test_a_tool_choice_that_is_not_honoured_becomes_a_narrower_offer(profile, choice, names, sent_choice):
     body = sent(profile, server_tools=[GET, PUT], client_tools=[MINE], tool_choice=choice)
     assert [tool["function"]["name"] for tool in body.get("tools", [])] == names
-    assert body.get("tool_choice") == worded
+    assert body.get("tool_choice") == sent_choice
 
 
-def test_reasoning_signatures_and_ids_go_back_only_to_their_maker():
+def test_reasoning_and_signatures_go_back_only_to_the_upstream_that_made_them():
     made = round_of(ToolCall(LONG_ID, "get", '{"q": 1}', extra=SIGNED), provider_state={"reasoning_content": ""})
     call = {"id": LONG_ID, "type": "function", "function": {"name": "get", "arguments": '{"q": 1}'}}
     own = {"role": "assistant", "content": None, "reasoning_content": "", "tool_calls": [call | SIGNED]}
@@ -147,7 +147,7 @@ def test_a_custom_call_is_replayed_as_one():
 
 
 @pytest.mark.parametrize(("profile", "content"), [("generic", None), ("ollama", "")])
-def test_the_content_of_a_message_that_only_calls(profile, content):
+def test_a_message_with_only_calls_has_the_empty_content_that_its_provider_takes(profile, content):
     assert sent(profile, round_of(ToolCall("a", "get", "{}"), text=""))["messages"][0]["content"] == content
 
 

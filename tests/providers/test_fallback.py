@@ -1,28 +1,27 @@
 """Which failures are retried, which fall back to the next target, and which reach the client."""
 
-import asyncio
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
-from msgspec import Raw
 
 from gateway.core.errors import ApiError
-from gateway.providers import breaker, route
-from gateway.telemetry import log
+from gateway.providers import route
 from gateway.wire.chat.output import new_envelope
 from gateway.wire.errors import openai_error
-from tests.harness.backend import Gate, streamed
-from tests.harness.model import Say, event
+from tests.harness.backend import streamed
+from tests.harness.model import event
 from tests.harness.rounds import Notes, prompt
-from tests.providers.asking import HI, KEY, ROLE, ask, failure, refuse, until
+from tests.providers.helpers import HI, KEY, ROLE, ask, failure, refuse
 
-PASSING = {
+TEMPORARY = {
     "408": refuse(408),
     "429": refuse(429),
     "500": refuse(500),
-    "dropped before the head": lambda seen: seen.drop() or web.Response(),
+    "dropped before the headers": lambda seen: seen.drop() or web.Response(),
     "dropped after the role": streamed(ROLE, None),
     "ended after the role": streamed(ROLE),
     "error in a 200": streamed(ROLE, event({"error": {"message": "Busy"}})),
@@ -30,7 +29,7 @@ PASSING = {
 }
 
 
-@pytest.mark.parametrize("fault", PASSING.values(), ids=PASSING)
+@pytest.mark.parametrize("fault", TEMPORARY.values(), ids=TEMPORARY)
 async def test_a_round_is_retried_and_then_falls_back(router, model, spare, fault):
     routes = router()
     model.script(fault, fault, "Third.", fault)
@@ -94,7 +93,7 @@ async def test_a_fallbacks_empty_account_does_not_hide_an_outage(router, model, 
     assert (await failure(router(), "two")).status == 503
 
 
-async def test_a_bad_gemini_key_is_our_fault(router, model):
+async def test_geminis_400_for_a_bad_key_is_a_misconfigured_upstream(router, model):
     error = {"code": 400, "message": "API key not valid. Please pass a valid API key.", "status": "INVALID_ARGUMENT"}
     model.script(web.json_response([{"error": error}], status=400))
     assert (await failure(router())).code == "upstream_misconfigured"
@@ -129,11 +128,6 @@ async def test_a_fault_in_our_config_is_not_blamed_on_the_client(router, model, 
     assert (await ask(router(), "two")).text == "Spare."
 
 
-async def test_a_configured_api_is_kept_and_the_error_says_how_to_change_it(router, model):
-    model.script(refuse(400, "Function tools with reasoning_effort are not supported. Please use /v1/responses."))
-    assert "remove `api`" in (await failure(router(api="chat"))).message
-
-
 @pytest.mark.parametrize("rest", [[None], [], [event({"error": "Busy"})], [b'data: {"choi']])
 async def test_nothing_is_retried_once_the_client_has_seen_output(router, model, spare, rest):
     model.script(streamed(HI, ROLE * 2000, *rest))
@@ -141,68 +135,26 @@ async def test_nothing_is_retried_once_the_client_has_seen_output(router, model,
     assert (len(model.seen), spare.seen) == (1, [])
 
 
-async def test_a_short_retry_after_is_waited_for(router, model):
-    model.script(refuse(429, headers={"retry-after-ms": "150"}), "Now.")
-    started = time.monotonic()
+async def test_a_short_retry_after_is_waited_for(router, model, monkeypatch):
+    monkeypatch.setattr(route, "asyncio", SimpleNamespace(sleep=(sleep := AsyncMock())))
+    model.script(refuse(429, headers={"retry-after-ms": "1500"}), "Now.")
     assert (await ask(router())).text == "Now."
-    assert time.monotonic() - started >= 0.15
+    sleep.assert_awaited_once_with(1.5)
 
 
-@pytest.mark.parametrize("worded", [lambda: "60", lambda: formatdate(time.time() + 60, usegmt=True)])
-async def test_a_long_retry_after_is_left_to_the_next_target_or_the_client(router, model, worded):
-    model.script(refuse(429, headers={"retry-after": worded()}))
+@pytest.mark.parametrize("header", [lambda: "3600", lambda: formatdate(time.time() + 3600, usegmt=True)])
+async def test_a_long_retry_after_is_left_to_the_next_target_or_the_client(router, model, header):
+    model.script(refuse(429, headers={"retry-after": header()}))
     error = await failure(router())
     assert (error.status, len(model.seen)) == (429, 1)
-    assert 40 < int(error.headers["retry-after"]) <= 60
+    assert 3000 < int(error.headers["retry-after"]) <= 3600
     assert (await ask(router(), "two")).text == "Spare."
 
 
-async def test_a_failing_target_is_skipped_and_then_probed_by_one_request(router, model, monkeypatch):
-    routes, gate, logged = router(), Gate(), []
-    monkeypatch.setattr(log, "write", lambda name, fields: logged.append((name, fields["target"])))
-    model.script(refuse(503))
-    assert [(await ask(routes, "two")).text for _ in range(3)] == ["Spare."] * 3
-    assert len(model.seen) == 3
-
-    later = type("Clock", (), {"monotonic": lambda: time.monotonic() + breaker.COOLDOWN})
-    monkeypatch.setattr(breaker, "time", later)
-    model.script(Say("Back.", pause=gate))
-    probe = asyncio.create_task(ask(routes, "two"))
-    await until(lambda: len(model.seen) == 4)
-    assert (await ask(routes, "two")).text == "Spare."
-    gate.open()
-    assert [(await probe).text, (await ask(routes, "two")).text] == ["Back."] * 2
-    assert logged == [("target_failed", "main/a"), ("target_recovered", "main/a")]
-
-
-async def test_a_resting_target_is_still_tried_when_the_others_fail(router, model, spare):
-    routes = router()
-    model.script(*[refuse(503)] * 3, "Back.")
-    spare.script("Spare.", refuse(503))
-    assert [(await ask(routes, "two")).text for _ in range(2)] == ["Spare.", "Back."]
-
-
 async def test_a_call_that_the_provider_could_not_parse_is_asked_for_again(router, model):
-    routes, slip = router(), refuse(400, code="tool_use_failed")
-    model.script(slip, "Better.", slip, slip, slip, "Still here.")
+    routes, unparsed = router(), refuse(400, code="tool_use_failed")
+    model.script(unparsed, "Better.", unparsed, unparsed, unparsed, "Still here.")
     assert [(await ask(routes, "two")).text for _ in range(3)] == ["Better.", "Spare.", "Still here."]
-
-
-async def test_refused_stream_options_are_dropped_for_good(router, model):
-    model.script(lambda seen: refuse(422, "Extra: stream_options") if "stream_options" in seen.json else "Fine.")
-    routes = router()
-    assert [(await ask(routes)).text for _ in range(2)] == ["Fine."] * 2
-    assert ["stream_options" in request for request in model.requests] == [True, False, False]
-
-
-@pytest.mark.parametrize("fields", [{"stream_options": {"odd": 1}}, {"stop": "stream_options"}])
-async def test_no_client_can_switch_usage_off_for_the_others(router, model, fields):
-    model.script(
-        lambda seen: refuse(400, "Bad stream_options") if b"odd" in seen.body or "stop" in seen.json else "Fine."
-    )
-    routes = router()
-    assert (await failure(routes, fields=fields)).status == 400
-    assert (await ask(routes)).usage
 
 
 async def test_a_fallback_that_cannot_express_the_request_leaves_the_first_error(router, model, spare):
@@ -211,12 +163,3 @@ async def test_a_fallback_that_cannot_express_the_request_leaves_the_first_error
     assert (await failure(routes, "two", fields={"n": 2})).message == "Busy"
     assert (await failure(routes, "other", fields={"n": 2})).status == 400
     assert (spare.seen, routes.route("two").hides_reasoning, router().route("two").hides_reasoning) == ([], True, False)
-
-
-async def test_embeddings_fall_back_and_come_untouched(router, model, spare):
-    body = b'{"data": [{"embedding": [0.10, 1e-7]}], "usage": {"prompt_tokens": 2, "total_tokens": 2}}'
-    model.on("POST /v1/embeddings", {"error": "Loading"})
-    spare.on("POST /v1/embeddings", web.Response(body=body))
-    answer = await router().route("two").embed({"input": Raw(b'"hi"')}, {})
-    assert answer == ("spare/b", body, {"prompt_tokens": 2, "total_tokens": 2})
-    assert spare.requests == [{"input": "hi", "model": "b"}]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gateway.config.settings import ConfigError
-from tests.providers.asking import KEY, ask, failure
+from tests.providers.helpers import KEY, ask, failure
 
 
 async def test_names_go_exactly_then_by_pattern(router):
@@ -53,3 +53,8 @@ async def test_a_models_list_is_read_to_its_last_page(router, model):
 
     model.on("GET /v1/models", page)
     assert await router({"*": "main"}, query={"letter": "a"}).listed_models() == ["a", "aa", "aaa"]
+
+
+def test_the_models_of_an_upstream_are_listed_when_none_are_configured(serve, model):
+    model.on("GET /v1/models", {"data": [{"id": "small"}, {"id": "large"}]})
+    assert {each.id for each in serve().client().models.list()} == {"small", "large"}

@@ -8,10 +8,10 @@ from aiohttp import web
 
 from gateway.core.events import ToolCallReady
 from gateway.providers import incoming
-from tests.harness.backend import Gate, streamed
-from tests.harness.model import Say, call, calls, event
+from tests.harness.backend import Gate, streamed, until
+from tests.harness.model import Say, event
 from tests.harness.rounds import DONE, Notes, chunk, fragment
-from tests.providers.asking import HI, ROLE, STOP, ask, failure, until
+from tests.providers.helpers import HI, ROLE, STOP, ask, failure
 
 
 @pytest.mark.parametrize("ending", [[STOP], [DONE], [STOP, None], [DONE.strip()], [DONE, b"data: junk\n\n"]])
@@ -20,8 +20,13 @@ async def test_a_finish_or_a_done_ends_a_round(router, model, ending):
     assert (await ask(router())).text == "Hi"
 
 
-async def test_a_stream_is_cut_off_while_any_of_its_choices_is_unfinished(router, model):
-    model.script(streamed(event(chunk({"content": "B"}, choice={"index": 1})), HI, STOP))
+@pytest.mark.parametrize(
+    "frames",
+    [[event(chunk({"content": "B"}, choice={"index": 1})), HI, STOP], [event(fragment("get", "{}", id="a", index=0))]],
+    ids=["a second choice", "a call"],
+)
+async def test_a_stream_that_ends_with_something_unfinished_is_an_error(router, model, frames):
+    model.script(streamed(*frames), "Not asked for.")
     assert "before the reply was whole" in (await failure(router())).message
 
 
@@ -68,10 +73,10 @@ async def test_a_call_is_ready_early_only_while_the_round_goes_on(router, model)
     await until(lambda: paced.shown)
     gate.open()
     await asking
-    assert [sum(isinstance(heard, ToolCallReady) for heard in notes.events) for notes in (whole, paced)] == [0, 1]
+    assert [sum(isinstance(each, ToolCallReady) for each in notes.events) for notes in (whole, paced)] == [0, 1]
 
 
-async def test_either_kind_of_reply_answers_either_kind_of_request(router, model):
+async def test_a_plain_reply_to_a_stream_request_is_read_and_so_is_the_reverse(router, model):
     completion = json.dumps({"choices": [{"message": {"content": "Hi"}}]}).encode()
     model.script(
         streamed(b"\n \n", completion[:9], completion[9:]), streamed(HI, DONE, content_type="application/json")
@@ -102,8 +107,3 @@ async def test_nonsense_is_a_502_that_names_the_cause(router, model, monkeypatch
     error = await failure(router())
     assert error.status == 502
     assert cause in error.message
-
-
-async def test_calls_cut_off_with_their_stream_are_dropped(router, model):
-    model.script(streamed(event(fragment("get", "{}", id="a", index=0))), calls(call("get")))
-    assert "before the reply was whole" in (await failure(router())).message

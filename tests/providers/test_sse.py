@@ -1,3 +1,5 @@
+"""The parser of server-sent events."""
+
 import re
 
 import pytest
@@ -31,7 +33,7 @@ def byte_by_byte(stream):
         (b"data: [DONE]\r", [b"[DONE]"]),
     ],
 )
-def test_framing(stream, payloads):
+def test_events_are_framed_alike_whole_and_byte_by_byte(stream, payloads):
     assert parse(stream) == parse(*byte_by_byte(stream)) == payloads
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from gateway.config.gateway import GatewayConfig
 from gateway.providers import exchange, incoming, upstream
-from tests.harness.backend import Gate, streamed
+from tests.harness.backend import Gate, streamed, until
 from tests.harness.model import Say, event
 from tests.harness.rounds import DONE, Notes
-from tests.providers.asking import HI, STOP, ask, failure, until
+from tests.providers.helpers import HI, STOP, ask, failure
 
 
 @pytest.mark.parametrize("rest", [[Gate()], [b": wait\n\n", Gate()], [b'data: {"usage":{"pro']])
@@ -37,7 +37,7 @@ async def test_a_silent_target_is_asked_once_if_there_is_another(router, model):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-async def test_silence_is_a_timeout_before_the_head_and_after_it(router, model, stream):
+async def test_a_silent_model_times_out_before_the_headers_and_after_them(router, model, stream):
     model.script(Say("Never.", pause=Gate()))
     error = await failure(router(timeout="200ms"), stream=stream)
     assert (error.status, error.code, error.headers) == (504, "upstream_timeout", {"x-should-retry": "false"})
@@ -56,7 +56,7 @@ def test_by_default_the_gateway_gives_up_before_the_sdk_would_ask_again():
     assert config.upstreams["up"].timeout < upstream.PLAIN_TIMEOUT < config.loop.timeout < openai.DEFAULT_TIMEOUT.read
 
 
-async def test_waiting_for_a_slow_client_is_not_silence(router, model, monkeypatch):
+async def test_waiting_for_a_slow_client_does_not_count_towards_the_timeout(router, model, monkeypatch):
     class Slow(Notes):
         def on_events(self, events):
             return not super().on_events(events)

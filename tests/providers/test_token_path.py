@@ -1,4 +1,4 @@
-"""The shortcuts that tokens take give what the long way gives, and still wait for a slow client."""
+"""The fast path for tokens gives what a full parse gives, waits for a slow client, and leaks nothing."""
 
 import asyncio
 import gc
@@ -53,7 +53,7 @@ PAYLOADS = st.builds(
 @settings(max_examples=500, derandomize=True, deadline=None)
 @given(st.lists(PAYLOADS, min_size=1, max_size=3), st.sampled_from(["chat", "anthropic"]), st.sampled_from(["", "r1"]))
 def test_text_found_by_its_pattern_is_what_a_parse_finds(runs, api, earlier_id):
-    def outcome():
+    def result():
         envelope = Envelope("asked", api)
         if earlier_id:
             envelope.adopt(earlier_id, "m", 7)
@@ -63,8 +63,8 @@ def test_text_found_by_its_pattern_is_what_a_parse_finds(runs, api, earlier_id):
             return "malformed"
 
     with mock.patch("gateway.providers.chat.stream.pattern_of", return_value=None):
-        parsed = outcome()
-    assert outcome() == parsed
+        parsed = result()
+    assert result() == parsed
 
 
 def test_a_pattern_allows_for_openais_padding():

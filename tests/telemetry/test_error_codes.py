@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from tests.providers.asking import refuse
+from tests.providers.helpers import refuse
 
 
 @pytest.mark.parametrize(
