@@ -11,7 +11,7 @@ from contextlib import suppress
 from gateway.auth.principal import Principal
 from gateway.core.digest import digest
 from gateway.core.messages import ToolCall
-from gateway.memory.conversation import Conversation
+from gateway.memory.conversation import Conversation, Fingerprint
 from gateway.runs.state import RunState
 from gateway.store.base import Store, StoreError
 from gateway.tools.tool import ConversationRef
@@ -30,7 +30,8 @@ class ConversationIds:
     async def recall(self) -> None:
         for answer in self._conversation.answers[-1:]:
             with suppress(StoreError):
-                notes = await self._store.entries(self._index(answer.fingerprint.tag or answer.fingerprint.words))
+                found = await asyncio.gather(*map(self._store.entries, self._indexes(answer.fingerprint)))
+                notes = next(filter(None, found), [])
                 self._earlier = notes[0].member.strip("-") if len(notes) == 1 else ""
 
     def ref(self, run: RunState) -> ConversationRef:
@@ -43,11 +44,12 @@ class ConversationIds:
         answer, ref = self._conversation.fingerprint(text, returned), self._ref
         ref.is_answered = not returned
         note = ref.id if self._earlier or run.writes else "-"  # an answer that wrote nothing hands nothing on
-        indexes = [self._index(name) for name in (answer.tag, answer.words) if name]
         with suppress(StoreError):
             await asyncio.gather(
-                *(self._store.enter(index, note, b"1", _LIFETIME, 2, content=True) for index in indexes)
+                *(self._store.enter(index, note, b"1", _LIFETIME, 2, content=True) for index in self._indexes(answer))
             )
 
-    def _index(self, name: str) -> str:
-        return f"conversation:{digest(self._principal.scope, name)}"
+    def _indexes(self, answer: Fingerprint) -> list[str]:
+        """Where the answer's notes are kept, the most specific first."""
+        names = filter(None, (answer.tag, answer.words, answer.dialogue))
+        return [f"conversation:{digest(self._principal.scope, name)}" for name in names]

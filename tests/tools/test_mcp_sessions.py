@@ -137,6 +137,7 @@ async def test_each_unnamed_conversation_that_writes_has_a_session_of_its_own(se
     assert session_of(ana) == session_of(bob)
     assert [say(ana, "a"), say(bob, "b"), say(ana, "c"), say(bob, "d")] == ["a", "b", "a c", "b d"]
     assert session_of(ana) != session_of(bob)
+    ana.insert(0, {"role": "system", "content": "It is now noon."})
     say(ana, "held")
     (approval,) = pending(gateway)
     decide(gateway, approval)
