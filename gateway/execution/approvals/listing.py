@@ -44,7 +44,7 @@ async def find_approvals(
             ids = [entry.member for entry in reversed(page) if may_fit(entry.value, overdue_only)]
             found += [each for each in await asyncio.gather(*map(approvals.get, ids)) if each and fits(each)]
             before = page[0].place
-        return found[:limit]
+        return found[:limit][::-1]
 
     # One that has timed out stays on the pending list until a worker moves it, so that list is read first.
     found = await newest_on("pending", overdue_only=True) if {"expired", "withdrawn"} & {*statuses} else []
