@@ -24,6 +24,7 @@ class Issued(msgspec.Struct):
     token_type: str | None = None
     expires_in: float | None = None
     error: object = None
+    error_description: object = None  # the only cause given, where RFC 8693 calls every fault `invalid_request`
 
 
 def basic(user: str, password: str) -> str:
@@ -47,14 +48,17 @@ class TokenEndpoint:
                 if status in (400, 401) and issued.error != "invalid_grant":
                     other_status, other = await self._send(form, not in_form)
                     if other_status == 200:
-                        status, issued, self._secret_in_form = other_status, other, not in_form
+                        self._secret_in_form = not in_form
+                    if other_status == 200 or issued.error == "invalid_client":
+                        status, issued = other_status, other
         except TimeoutError:
             raise NotSent("the token endpoint timed out") from None
         except httpx.TransportError as error:
             raise NotSent(str(error)) from None
         if status != 200 or not issued.access_token or not issued.access_token.isprintable():
             redact = Redactor([self._client_secret, secret])
-            cause = redact(issued.error)[:100] if isinstance(issued.error, str) else "with no access_token"
+            said = ": ".join(part for part in (issued.error, issued.error_description) if isinstance(part, str))
+            cause = redact(said)[:200] or "with no access_token"
             raise NotSent(f"the token endpoint answered {status} {cause}")
         if issued.token_type == "N_A":  # RFC 8693's word for a token that is no access token
             raise NotSent("the token endpoint issued something other than an access token")

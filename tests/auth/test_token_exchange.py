@@ -89,7 +89,10 @@ def test_a_write_whose_exchange_fails_is_known_not_to_have_been_sent(start, issu
     assert use("me", issuer.token("bob")) == "ok"  # whose token must not stand in
     faults = {
         "invalid_grant": refusal("invalid_grant"),
-        "400 bad ***": lambda seen: refusal(f"bad {form_of(seen)['subject_token']}"),
+        "400 invalid_request: bad ***": lambda seen: web.json_response(
+            {"error": "invalid_request", "error_description": f"bad {form_of(seen)['subject_token']}"}, status=400
+        ),
+        "invalid_target": lambda seen: refusal("invalid_target" if b"client_secret" in seen.body else "invalid_client"),
         "503": web.Response(status=503),
         "other than an access token": {"access_token": "an-assertion", "token_type": "N_A"},
         "timed out": lambda _: Gate().wait(),
