@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from gateway.agent.context import RunContext
 from gateway.agent.listener import Received, ResponseListener
 from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse
-from gateway.limits import Estimate, Tokens
+from gateway.limits import Tokens
 from gateway.limits.estimates import BYTES_PER_TOKEN
 from gateway.providers.attempts import failure_of, is_cut_off
 from gateway.providers.usage import output_characters, served_tier
@@ -23,8 +23,16 @@ USAGE_WAIT = 1.0  # seconds for which a cancelled stream is read on, in case it 
 class RoundBill:
     """Each request that the round sends to a target is made inside `with bill.attempt(target)`."""
 
-    def __init__(self, context: RunContext, step: Step, listener: ResponseListener, estimate: Estimate) -> None:
-        self.estimate = estimate
+    def __init__(
+        self,
+        context: RunContext,
+        step: Step,
+        listener: ResponseListener,
+        max_output: int | None,
+        input_tokens: Callable[[], int],
+    ) -> None:
+        self.input_tokens = input_tokens  # estimates them, for when the provider reports no usage
+        self._max_output = max_output  # of each choice
         self._context = context
         self._step = step
         self._listener = listener
@@ -48,21 +56,21 @@ class RoundBill:
             self._step.failures += (failure,)
             broke_off = received.accepted and error.status == 502
         if is_cut_off(error) or broke_off or received.answer or received.reasoning:
-            tokens = Tokens(self.estimate.input_tokens, self._unfinished_output(received))
-            self._context.meter.spent_in(self._step, self._target, tokens, self.estimate.tier)
+            tokens = Tokens(self.input_tokens(), self._unfinished_output(received))
+            self._context.meter.spent_in(self._step, self._target, tokens, self._context.request.tier)
 
     def answered(self, response: ModelResponse) -> None:
         """Charge a whole response."""
-        estimate, sizes, received = self.estimate, self._sizes, self._listener.received
+        request, sizes, received = self._context.request, self._sizes, self._listener.received
         visible = max(output_characters(response), received.answer + received.reasoning) / BYTES_PER_TOKEN
         if response.usage:
             tokens = Tokens.from_usage(response.usage)
             sizes.add_hidden(max(0, tokens.output - visible))
         else:
-            tokens = Tokens(estimate.input_tokens, round(visible + sizes.hidden))
-        if estimate.max_output is None:
-            sizes.add_output(tokens.output / estimate.choices)
-        self._context.meter.spent_in(self._step, response.target, tokens, served_tier(response, estimate.tier))
+            tokens = Tokens(self.input_tokens(), round(visible + sizes.hidden))
+        if self._max_output is None:
+            sizes.add_output(tokens.output / request.choices)
+        self._context.meter.spent_in(self._step, response.target, tokens, served_tier(response, request.tier))
 
     async def await_usage(self, streaming: Coroutine[Any, Any, ModelResponse]) -> ModelResponse:
         """Give a stream that is cancelled once its answer has begun a moment to end.
@@ -84,11 +92,11 @@ class RoundBill:
 
     def _unfinished_output(self, received: Received) -> int:
         """The answer so far, and the reasoning before it, which most providers bill and few send."""
-        estimate = self.estimate
+        request = self._context.request
         thinking_time = (received.answer_began or time.monotonic()) - self._sent - _USUAL_DELAY
         usual = self._sizes.hidden if received.answer else 0  # an answer begins when the reasoning is complete
         reasoning = max(received.reasoning / BYTES_PER_TOKEN + usual, thinking_time * _TOKENS_PER_SECOND)
         output = round(reasoning + received.answer / BYTES_PER_TOKEN)
-        if not self._context.request.stream:  # a provider may finish such a request although nobody is waiting for it
-            output = max(output, round(self._sizes.output) * estimate.choices)
-        return output if estimate.max_output is None else min(output, estimate.max_output * estimate.choices)
+        if not request.stream:  # a provider may finish such a request although nobody is waiting for it
+            output = max(output, round(self._sizes.output) * request.choices)
+        return output if self._max_output is None else min(output, self._max_output * request.choices)

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-import msgspec
+from functools import partial
 
 from gateway.agent.agents import Agent
 from gateway.agent.billing import RoundBill
@@ -30,30 +29,25 @@ class ModelRequester:
         self._context = context
         self._memory = memory
         self._admitted: Estimate | None = None  # what `admit` reserved, until a round uses it
-        # For the client's request alone, without the tools and rounds that the gateway adds.
-        self._as_sent = Estimate(
-            estimate_tokens(request.body),
-            max(request.max_tokens or 0, 0) or None,
-            request.choices,
-            request.tier,
-            caches_for_an_hour=context.meter.counts_cost and request.caches_for_an_hour,  # it scans the body
-        )
+        self._body_tokens = 0  # estimated when first needed, since that scans the body
+        self._max_output = max(request.max_tokens or 0, 0) or None
+        self._caches_for_an_hour = context.meter.counts_cost and request.caches_for_an_hour  # this scans it too
 
     async def admit(self, *, may_be_replay: bool) -> None:
         """Charge the request, and reserve its first round unless the model may not be needed."""
         context = self._context
-        self._admitted = None if may_be_replay else self._estimate([])
+        self._admitted = self._estimate([]) if context.meter.counts_tokens and not may_be_replay else None
         await context.meter.admit(self._admitted, context.agent.route.targets)
         context.encoder.headers.update(context.meter.headers)
 
     async def ask(self, rounds: list[Round], listener: ResponseListener, *, is_last: bool) -> ModelResponse:
         context = self._context
-        history, estimate = await self._reserve(rounds)
+        history = await self._reserve(rounds) if context.meter.counts_tokens else self._memory.history_with(rounds)
         step = context.report.begin("round", "", len(rounds) + 1, context.parent_id)
         choice = _NO_CALLS if is_last else context.choice.later if rounds else context.choice.first
         prompt = prompt_of(context.request, context.agent, history, context.tools.definitions, choice)
         prompt.headers = step.trace_headers
-        bill = RoundBill(context, step, listener, estimate)
+        bill = RoundBill(context, step, listener, self._max_output, partial(self._input_tokens, history))
         asking = self._send(prompt, rounds, listener, bill)
         try:
             response = await (
@@ -67,7 +61,7 @@ class ModelRequester:
         finally:
             step.end = context.report.elapsed()
 
-    async def _reserve(self, rounds: list[Round]) -> tuple[History, Estimate]:
+    async def _reserve(self, rounds: list[Round]) -> History:
         """Reserve the round, unless `admit` did and nothing has been added since, such as rounds from memory."""
         context, admitted, self._admitted = self._context, self._admitted, None
         while True:
@@ -77,7 +71,7 @@ class ModelRequester:
                 if estimate != admitted:
                     await context.meter.reserve(estimate, context.agent.route.targets)
                     context.encoder.headers.update(context.meter.headers)
-                return history, estimate
+                return history
             except OverLimit as error:
                 # The client cannot shorten what it never sent, so what can never fit is tried with less restored.
                 if error.status != 400 or not self._memory.shed():
@@ -93,7 +87,7 @@ class ModelRequester:
             if not self._memory.shed():
                 return None
             history = self._memory.history_with(rounds)
-            bill.estimate = self._estimate(history)
+            bill.input_tokens = partial(self._input_tokens, history)
             return replace(prompt, history=_instructed(context.agent, history))
 
         response = await context.agent.route.ask(prompt, context.encoder.envelope, listener, shorten, bill.attempt)
@@ -101,6 +95,12 @@ class ModelRequester:
         return response
 
     def _estimate(self, history: History) -> Estimate:
+        request, tokens = self._context.request, self._input_tokens(history)
+        return Estimate(tokens, self._max_output, request.choices, request.tier, self._caches_for_an_hour)
+
+    def _input_tokens(self, history: History) -> int:
+        """An estimate for the client's request, with the instructions, tools and rounds that the gateway adds."""
+        self._body_tokens = self._body_tokens or estimate_tokens(self._context.request.body)
         characters, images = len(self._context.agent.instructions), 0
         for definition in self._context.tools.definitions:
             characters += definition.size
@@ -109,8 +109,7 @@ class ModelRequester:
                 characters += output_characters(part.response)
                 for result in filter(None, part.results):
                     characters, images = characters + len(result.text), images + len(result.images)
-        added = characters // BYTES_PER_TOKEN + images * MEDIA_TOKENS
-        return msgspec.structs.replace(self._as_sent, input_tokens=self._as_sent.input_tokens + added)
+        return self._body_tokens + characters // BYTES_PER_TOKEN + images * MEDIA_TOKENS
 
 
 def prompt_of(
