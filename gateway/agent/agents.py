@@ -25,15 +25,15 @@ _PARAMETERS = {"type": "object", "properties": {"task": _TASK}, "required": ["ta
 
 
 class Agent(Struct):
-    """A plain model is an agent with no instructions."""
+    """What serves a request. A plain model is an agent with no instructions."""
 
     route: Route
     toolset: Toolset
     loop: LoopConfig
     instructions: str = ""
 
-    def bound(self, principal: Principal) -> Principal:
-        """The caller under this agent's `loop`, since a run reads its bounds from its key."""
+    def bind(self, principal: Principal) -> Principal:
+        """The caller with this agent's `loop` settings in its key, which is where a run reads them."""
         return replace(principal, key=replace(principal.key, loop=self.loop))
 
 
@@ -54,7 +54,7 @@ class Agents:
         self._built = lru_cache(maxsize=1024)(self._build)
 
     def of(self, name: str, key: Key, wanted: Sequence[str] | None = None, hidden: Collection[str] = ()) -> Agent:
-        """A request's `wanted` and `hidden` narrow this agent's own tools and sub-agents, not those further down."""
+        """The agent as this key gets it. A request's `wanted` and `hidden` narrow only its top level of tools."""
         own = self._toolsets.of(key, ("*",) if wanted is None else wanted, hidden)
         subagents = [other for other in self.configs[name].agents if other not in hidden]
         if wanted is not None:

@@ -1,12 +1,12 @@
-"""The calls of one round: whose each is, and running the gateway's own side by side."""
+"""The calls of one round. The gateway's own run side by side, each in a task, and the client's are left to it."""
 
 import asyncio
 
 from gateway.agent.agents import Subagent
 from gateway.agent.context import RunContext, nested_id
 from gateway.agent.progress import show_ended, show_followed, show_running
+from gateway.agent.refusals import refusal_of
 from gateway.agent.subagent_writes import with_writes
-from gateway.config.problem import nearest
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import is_object
 from gateway.execution.attempts import later_result
@@ -15,41 +15,43 @@ from gateway.runs.state import CallPath, RunState
 from gateway.tools.kept_results import with_reading_note
 from gateway.tools.tool import Tool
 
-_NO_CALLS_LEFT = "Not sent: this request has used up its tool calls. Answer with what you have."
-
 
 class ToolCallBatch:
-    def __init__(self, context: RunContext, number: int, max_calls: int, *, has_tools: bool, is_last: bool) -> None:
-        self.is_last = is_last  # the model was told not to call, and whatever it calls is dropped
+    """Calls are known by their position in the model's response."""
+
+    def __init__(self, context: RunContext, number: int, max_calls: int, *, has_tools: bool, must_answer: bool) -> None:
+        self.must_answer = must_answer  # the model was told not to call, and whatever it calls is dropped
         self._context = context
         self._has_tools = has_tools
         self._number = number
         self._max_calls = max_calls
-        self._counted = context.executor.context.run.state.calls
-        self._deduplicator = context.executor.deduplicator
+        self._counted = context.ownership.state.calls  # against `max_calls`
         self._ids: dict[int, str] = {}
         self._started: dict[int, ServerCall] = {}
         self._discarded: list[ServerCall] = []
-        self._state: RunState | None = None  # set once the round is in it
+        self._state: RunState | None = None  # None until the response is whole, and so in the run's log
         self._followed: dict[CallPath, str | None] = {}  # the calls shown, and the approval that each awaited then
 
-    def is_clients(self, call: ToolCall) -> bool:
+    def is_client_call(self, call: ToolCall) -> bool:
         context = self._context
-        return not self._has_tools or (context.request.owns(call) and context.choice.allows(call.name))
+        return not self._has_tools or (context.request.owns(call) and context.tool_choice.allows(call.name))
 
     def id_of(self, position: int) -> str:
+        """The id under which the client is shown a server call."""
         if position not in self._ids:
-            parent = self._context.parent_id
-            self._ids[position] = nested_id(parent, self._number, position) if parent else self._context.calls.next_id()
+            context, parent = self._context, self._context.parent_id
+            self._ids[position] = nested_id(parent, self._number, position) if parent else context.call_ids.issue()
         return self._ids[position]
 
+    # While the response streams in
+
     def start_early(self, position: int, call: ToolCall) -> bool:
-        """Start a valid read while the model is still streaming. Returns whether the client is shown that."""
-        tool = self._context.tools.toolset.tools.get(call.name)
+        """Start a call now if it is a plain read, which can be thrown away. Returns whether it was started."""
+        tool = self._context.agent.toolset.tools.get(call.name)
         if not tool or tool.writes or tool.config.approval or tool.service.sequential or isinstance(tool, Subagent):
             return False
         calls_before = len(self._counted) + max(0, position - len(self._started))
-        if self.is_last or calls_before >= self._max_calls or self._context.request.owns(call):
+        if self.must_answer or calls_before >= self._max_calls or self._context.request.owns(call):
             return False
         # Calls may be interleaved, and until this one's JSON is closed more of it may come.
         if position in self._started or not is_object(call.arguments):
@@ -57,53 +59,57 @@ class ToolCallBatch:
         self._start(position, call)
         return True
 
-    async def run(self, state: RunState, *, resumed: bool = False) -> None:
+    def discard(self) -> None:
+        """Throw away the reads that were started early, for a response that has not turned out as it began."""
+        for call in self._started.values():
+            self._discarded.append(call)
+            self._counted.discard(call.path)
+            self._context.executor.deduplicator.remove(call)
+            if call.task:
+                call.task.cancel()
+        self._started = {}
+
+    # Once it is whole
+
+    async def run(self, state: RunState, *, resumed: bool) -> None:
         """Give each of the gateway's calls a result. `resumed`: an earlier try was interrupted in this round."""
-        round = state.rounds_under(self._context.parent)[self._number - 1]
-        calls = round.response.calls
+        round = state.rounds_under(self._context.parent_path)[self._number - 1]
+        calls, is_cut_short = round.response.calls, round.response.finish != "tool_calls"
         if any(calls[position] != started.call for position, started in self._started.items()):
             self.discard()
         self._state = state
         for started in self._started.values():
             state.set_result(started.path, started.result)
         for position, call in enumerate(calls):
-            if not (self.is_clients(call) or position in self._started):
-                self._start(position, call, round.results[position], resumed, round.response.finish == "tool_calls")
+            if not (self.is_client_call(call) or position in self._started):
+                self._start(position, call, round.results[position], resumed=resumed, is_cut_short=is_cut_short)
         await self._context.responder.flush()
         if tasks := [call.task for call in self._started.values() if call.task]:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-            for task in sorted(done, key=asyncio.Task.cancelled):  # a call that waited on a failed one is cancelled
+            # Raise a real error first: a call that waited on the failed one has only been cancelled.
+            for task in sorted(done, key=asyncio.Task.cancelled):
                 task.result()
 
     async def show_followed(self, response: ModelResponse, state: RunState) -> None:
         """Show the calls that another try is making, at any depth, and the approvals that they await."""
         for position, call in enumerate(response.calls):
-            if not self.is_clients(call):
+            if not self.is_client_call(call):
                 show_followed(self._context, state, self._followed, (self._number, position), self.id_of(position))
         await self._context.responder.flush()
 
-    def discard(self) -> None:
-        """Forget the reads that were started early, for a response that has not turned out as it began."""
-        for call in self._started.values():
-            self._discarded.append(call)
-            self._counted.discard(call.path)
-            self._deduplicator.remove(call)
-            if call.task:
-                call.task.cancel()
-        self._started = {}
-
     async def stop(self, status: str) -> None:
         """End the calls that are still going, as `status`. A write in flight is finished and recorded first."""
-        calls, shared = [*self._started.values(), *self._discarded], self._context.executor.context
+        calls, shared = [*self._started.values(), *self._discarded], self._context.call_context
         if tasks := [call.task for call in calls if call.task]:
-            # A sub-agent whose model has failed stops alone. Whatever stops one after that ends the whole run.
-            is_root = not self._context.parent
-            shared.stopping |= is_root or self._state is not None
+            is_outermost = not self._context.parent_path
+            if is_outermost or self._state:  # else a sub-agent's model has failed, and its siblings may go on
+                shared.stopping = True
             for call in calls:
                 if call.task and not call.protected:
                     call.task.cancel(status)
             await _wait_through_cancel(asyncio.gather(*tasks, return_exceptions=True))
-            shared.stopping &= not is_root
+            if is_outermost:  # the request may yet take over another try's run, and write there
+                shared.stopping = False
         for call in self._started.values():
             if not call.finished:
                 show_ended(self._context, call, call.result.status if call.result else status)
@@ -113,49 +119,34 @@ class ToolCallBatch:
         position: int,
         made: ToolCall,
         recorded: ToolResult | None = None,
+        *,
         resumed: bool = False,
-        is_whole: bool = True,
+        is_cut_short: bool = False,
     ) -> None:
-        context = self._context
-        tool = context.tools.tool(made.name)
+        """Replay the call's `recorded` result, or refuse it, or start its task."""
+        context, tool = self._context, self._context.tools.tool(made.name)
         step = context.report.begin("call", made.name if tool else "", self._number, context.parent_id)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
-        path = (*context.parent, self._number, position)
+        path = (*context.parent_path, self._number, position)
         call = self._started[position] = ServerCall(step.call_id, made, path, step, tool, recorded)
         show_running(context, call.id, made, self._number, context.parent_id)
         is_over_limit = path not in self._counted and len(self._counted) >= self._max_calls
         self._counted.add(path)
-        refusal = self._refusal(made, tool, is_over_limit, is_whole)
+        refusal = refusal_of(context, made, tool, is_cut_short=is_cut_short, is_over_limit=is_over_limit)
+
         if isinstance(tool, Subagent):
-            has_calls_to_replay = self._state and self._state.has_rounds_under(path)
-            if has_calls_to_replay if recorded else not refusal:
+            # One that has ended is run again from the log, so that the client is shown the calls inside it.
+            is_to_run = self._state and self._state.has_rounds_under(path) if recorded else not refusal
+            if is_to_run:
                 call.task = asyncio.create_task(self._delegate(call, tool))
                 return
-        self._deduplicator.add(call)
+        context.executor.deduplicator.add(call)
         if recorded and not (resumed and tool and call.is_unsettled):
             self._finish(call, recorded, replayed=True)
         elif refusal:
             self._finish(call, later_result(recorded, refusal))
         elif tool:
             call.task = asyncio.create_task(self._execute(call, tool))
-
-    def _refusal(self, call: ToolCall, tool: Tool | None, is_over_limit: bool, is_whole: bool) -> ToolResult | None:
-        """Why the model may not make this call now, if it may not."""
-        context = self._context
-        if not is_whole:
-            return ToolResult("invalid", "Not sent: the reply was cut short.")
-        if not (tool or context.request.owns(call)):
-            known = [*(definition.name for definition in context.tools.definitions), *context.request.client_tool_names]
-            near = nearest(call.name, known)
-            hint = f"Did you mean {near}?" if near else f"The tools are: {', '.join(known)}."
-            return ToolResult("invalid", f"There is no tool named {call.name[:100]!r}. {hint}")
-        if not (tool and context.choice.allows(call.name)):
-            allowed = ", ".join(sorted(context.choice.allowed or ()))
-            advice = f"Call only: {allowed}." if allowed else "Answer without any tool."
-            return ToolResult("denied", f"Not sent: {call.name} may not be called in this request. {advice}")
-        if is_over_limit:
-            return ToolResult("limited", _NO_CALLS_LEFT)
-        return None
 
     async def _execute(self, call: ServerCall, tool: Tool) -> None:
         result = await self._context.executor.execute(call, tool)
@@ -169,7 +160,8 @@ class ToolCallBatch:
             context.responder.flush_soon()
 
     def _finish(self, call: ServerCall, result: ToolResult, *, replayed: bool = False) -> None:
-        if self._state and not replayed and (writes := self._state.writes_under(call.path)):
+        """Log the result, and show it."""
+        if self._state and not replayed and (writes := self._state.writes_under(call.path)):  # a sub-agent's
             result = with_writes(result, writes, self._state.rounds_under(call.path)[-1].response)
         call.result = result
         if self._state and call not in self._discarded:

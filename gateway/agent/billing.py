@@ -46,7 +46,7 @@ class RoundBill:
         self._sent, self._listener.received = time.monotonic(), Received()
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Notes a failure, and charges one that providers bill."""
+        """Note a failed attempt in the report, and charge it if a provider would bill it."""
         if error is None:
             return
         received, broke_off = self._listener.received, False

@@ -1,4 +1,4 @@
-"""What the rounds of one loop share."""
+"""What one loop works with."""
 
 from collections.abc import Awaitable, Callable
 
@@ -12,24 +12,30 @@ from gateway.core.encoder import ResponseEncoder
 from gateway.core.messages import SERVER_CALL_PREFIX, ToolResult
 from gateway.core.request import ClientRequest
 from gateway.core.responder import Responder
-from gateway.execution.call import ServerCall
+from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.limits import Meter
 from gateway.memory.conversation import TOKEN_LENGTH
+from gateway.runs.ownership import Ownership
 from gateway.runs.state import CallPath
 from gateway.telemetry.report import Report
 
 
-class CallCounter(Struct):
-    """Names the calls of a run's outermost loop."""
+class CallIds(Struct):
+    """Gives the server calls of a run's outermost loop the ids by which the client knows them."""
 
-    token: str  # names the run in the ids of its calls
-    named: int = 0
+    run_id: str
+    issued: int = 0
 
-    def next_id(self) -> str:
-        self.named += 1
-        return f"{SERVER_CALL_PREFIX}{self.token[:TOKEN_LENGTH]}{self.named}"
+    @property
+    def token(self) -> str:
+        """The part of each id by which memory finds the run again."""
+        return self.run_id[:TOKEN_LENGTH]
+
+    def issue(self) -> str:
+        self.issued += 1
+        return f"{SERVER_CALL_PREFIX}{self.token}{self.issued}"
 
 
 def nested_id(parent_id: str, round: int, position: int) -> str:
@@ -38,22 +44,28 @@ def nested_id(parent_id: str, round: int, position: int) -> str:
 
 
 class RunContext(Struct):
-    # A nested loop shares these with its parent.
+    # The whole run shares these, at every depth.
     services: Services
+    ownership: Ownership  # has the run's state
+    call_context: CallContext
     executor: ToolExecutor
-    responder: Responder
     report: Report
-    calls: CallCounter
+    call_ids: CallIds
+    # subagent.py imports the loop, so the loop cannot import it.
     run_subagent: Callable[["RunContext", ServerCall, Agent], Awaitable[ToolResult | None]]
+
     # Each loop has its own of these.
-    principal: Principal  # under its agent's bounds; the executor's has those of the whole run
+    principal: Principal  # with this agent's `loop` settings; that of `call_context` has the whole run's
     agent: Agent
     request: ClientRequest
     tools: VisibleTools
-    choice: ToolChoicePlan
+    tool_choice: ToolChoicePlan
     encoder: ResponseEncoder
+    responder: Responder
     meter: Meter  # for its rounds, since a meter holds one reservation at a time
-    parent: CallPath = ()  # of the call that started the loop
+    paused_on: list[str] = []  # in a background run: the approvals at which its sub-agents have paused
+
+    # These are set for a sub-agent's loop.
+    parent_path: CallPath = ()  # of the call that started it
     parent_id: str = ""
-    callers: tuple[str, ...] = ()  # the agents above it, which the caller must still be granted
-    awaiting: list[str] = []  # the approvals at which a background run's sub-agents have paused
+    parent_agents: tuple[str, ...] = ()  # the agents above it, which the caller must still be granted

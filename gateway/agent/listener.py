@@ -22,8 +22,10 @@ class Received(Struct):
 
 
 class ResponseListener:
+    """A route calls `accepted`, `on_events` and `flush` during each attempt. The loop then calls `catch_up`."""
+
     def __init__(self, context: RunContext, batch: ToolCallBatch) -> None:
-        self.shown = False
+        self.shown = False  # the client has some of this response, so the route makes no further attempt
         self.received = Received()
         self._muted = False
         self._is_new = False  # a provider has just given this response; else it comes from a stored run
@@ -34,15 +36,17 @@ class ResponseListener:
         self._tag = ""  # in the ids of this response's calls to the client
 
     def accepted(self) -> None:
+        """A provider has begun its reply. What an earlier attempt began is thrown away."""
         self.received.accepted, self._is_new, self._streamed = True, True, False
         self._batch.discard()
         self._context.responder.expect_silence()
 
     def mute(self) -> None:
         """The run has been interrupted. What still comes is only counted, and the model is not asked again."""
-        self._muted = self.shown = True  # a route makes no more attempts once output is `shown`
+        self._muted = self.shown = True
 
     def on_events(self, events: list[Event]) -> bool:
+        """Count and show the events. Returns False if the client is slow, and `flush` must be awaited."""
         received = self.received
         for event in events:
             if type(event) is Delta:
@@ -86,7 +90,9 @@ class ResponseListener:
 
     def catch_up(self, response: ModelResponse) -> None:
         """Show whatever part of a whole response did not stream. Gives its calls their ids, so store it after this."""
-        has_server_calls = bool(self._context.calls.named) or not all(map(self._batch.is_clients, response.calls))
+        has_server_calls = bool(self._context.call_ids.issued) or not all(
+            map(self._batch.is_client_call, response.calls)
+        )
         for position, call in enumerate(response.calls):
             if self._is_new:  # a stored response keeps the ids that it was first shown with
                 self._give_id(position, call, may_write=has_server_calls)
@@ -104,15 +110,16 @@ class ResponseListener:
     def _give_id(self, position: int, call: ToolCall, *, may_write: bool) -> None:
         """Give a call to the client the id by which memory finds this run again, if the run has server tools."""
         toolset = self._context.agent.toolset
-        if toolset.tools and self._batch.is_clients(call):
+        if toolset.tools and self._batch.is_client_call(call):
             self._tag = self._tag or new_tag(may_write=may_write and toolset.needs_journal)
             call.client_id = client_id(self._tag, position, call.id)
 
     def _show_call(self, position: int, call: ToolCall) -> bool:
+        """Show a client call, or a server call if the encoder relays those. Returns whether it did."""
         context, batch = self._context, self._batch
-        if batch.is_last:
+        if batch.must_answer:
             return False
-        if batch.is_clients(call):
+        if batch.is_client_call(call):
             if self._shown_ids and not context.request.allows_many_calls:
                 return False
             self._shown_ids[position] = call.shown_id

@@ -1,7 +1,7 @@
 """The loop: ask the model, run its calls, and ask again until it answers.
 
 A resumed or replayed run goes through the same loop, taking from its log the rounds that it already has. The loop
-knows nothing of the request's life, so a sub-agent is another one, in a context whose `parent` is the call to it.
+knows nothing of the request's life, so a sub-agent is just another one, whose `parent_path` is the call to it.
 """
 
 import asyncio
@@ -10,12 +10,11 @@ from gateway.agent.batch import ToolCallBatch
 from gateway.agent.context import RunContext
 from gateway.agent.listener import ResponseListener
 from gateway.agent.requester import ModelRequester
-from gateway.agent.stray_calls import stray_call
+from gateway.agent.stray_calls import warn_of_stray_call
 from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse, Round, ToolCall
 from gateway.memory.memory import Memory
 from gateway.runs.journal import Superseded
-from gateway.telemetry import log
 
 
 class AwaitingApproval(ApiError):
@@ -28,87 +27,82 @@ class AwaitingApproval(ApiError):
 
 class AgentLoop:
     def __init__(self, context: RunContext) -> None:
-        services, owner = context.services, context.principal.for_session(context.request.session)
-        self.memory = Memory(services.store, owner, context.request, services.config.memory.ttl)
+        services, caller = context.services, context.principal.for_session(context.request.session)
+        self.memory = Memory(services.store, caller, context.request, services.config.memory.ttl)
         self.requester = ModelRequester(context, self.memory)
-        self.returned: list[ToolCall] = []  # the last response's calls to the client's tools
+        self.client_calls: list[ToolCall] = []  # the last response's calls to the client's own tools
         self._context = context
-        self._ownership = context.executor.context.run
 
     async def run(self, *, recorded_only: bool = False) -> None:
         """`recorded_only`: stop where the run's log does, without asking the model."""
-        context, state = self._context, self._ownership.state
-        max_calls = context.executor.context.principal.key.loop.max_calls
-        rounds, number = state.rounds_under(context.parent), 0
-        if not context.parent:
+        context, state = self._context, self._context.ownership.state
+        max_calls = context.call_context.principal.key.loop.max_calls  # for the whole tree of loops
+        rounds, number = state.rounds_under(context.parent_path), 0
+        if not context.parent_path:
             context.executor.deduplicator.restart(self.memory.pending)
         # Without tools all calls are the client's. But grants may have been withdrawn, and a sub-agent has no client.
-        has_tools = bool(context.agent.toolset.tools or state.had_tools or context.parent)
+        has_tools = bool(context.agent.toolset.tools or state.had_tools or context.parent_path)
         while not (recorded_only and number == len(rounds)):
             number += 1
-            is_spent = number >= context.agent.loop.max_rounds or len(state.calls) >= max_calls
-            is_last = has_tools and is_spent and number > len(rounds)
+            is_at_limit = number >= context.agent.loop.max_rounds or len(state.calls) >= max_calls
+            must_answer = has_tools and is_at_limit and number > len(rounds)
             context.tools.offer_reading(context.services.store, self.memory.rounds + rounds[: number - 1])
-            batch = ToolCallBatch(context, number, max_calls, has_tools=has_tools, is_last=is_last)
+            batch = ToolCallBatch(context, number, max_calls, has_tools=has_tools, must_answer=must_answer)
             try:
                 response = await self._run_round(batch, rounds, number)
             except BaseException as error:
                 await batch.stop(_status_after(error))
                 raise
-            if self._ownership.background and number == len(rounds):
-                queued = [result.approval for _, result in rounds[-1].answered() if result.status == "queued"]
-                if held := context.awaiting + list(filter(None, queued)):
-                    raise AwaitingApproval(held)
-            if self.returned or response.finish != "tool_calls":
+            if context.ownership.background and number == len(rounds):
+                self._pause_if_queued(rounds[-1])
+            if self.client_calls or response.finish != "tool_calls":
                 return
 
     async def _run_round(self, batch: ToolCallBatch, rounds: list[Round], number: int) -> ModelResponse:
-        context, ownership, state = self._context, self._ownership, self._ownership.state
+        context, ownership, state = self._context, self._context.ownership, self._context.ownership.state
         listener = ResponseListener(context, batch)
         if is_recorded := number <= len(rounds):
             response = rounds[number - 1].response
         else:
-            key = context.services.current_key(context.principal)
-            for model in (*context.callers, context.request.model):
+            key = context.services.current_key(context.principal)  # grants may have changed since the last round
+            for model in (*context.parent_agents, context.request.model):
                 key.require_model(model)
-            response = await self.requester.ask(rounds, listener, is_last=batch.is_last)
-            self._warn_of_stray_call(response)
-            self._drop_surplus_calls(response, batch)
-            state.add_round(response, context.parent)
+            response = await self.requester.ask(rounds, listener, must_answer=batch.must_answer)
+            if response.calls:
+                self._drop_surplus_calls(response, batch)
+            elif context.agent.toolset.tools:
+                warn_of_stray_call(response, context.agent.toolset.tools, context.report.request_id)
+            state.add_round(response, context.parent_path)
         listener.catch_up(response)
         context.encoder.end_round(response)
-        self.returned = [call for call in response.calls if batch.is_clients(call)]
-        while ownership.following and number == len(rounds) and not context.parent:
+        self.client_calls = [call for call in response.calls if batch.is_client_call(call)]
+        # A follower watches the owner's latest round until there is a later one, or until the run is its own.
+        while ownership.following and number == len(rounds) and not context.parent_path:
             await batch.show_followed(response, state)
-            await ownership.await_news()
+            await ownership.poll()
         if response.calls:
             await batch.run(state, resumed=is_recorded and number == len(rounds) and state.head.is_open)
         return response
 
-    def _warn_of_stray_call(self, response: ModelResponse) -> None:
-        context, tools = self._context, self._context.agent.toolset.tools
-        if tools and response.text and not response.calls and (name := stray_call(response.text, tools)):
-            log.event(
-                "call_in_text",
-                level="warning",
-                request_id=context.report.request_id,
-                target=response.target,
-                tool=name,
-                cause="the call was not run; check the model server's tool-call parser",
-            )
-
     def _drop_surplus_calls(self, response: ModelResponse, batch: ToolCallBatch) -> None:
-        """Remove the calls that will neither be run nor returned."""
-        if batch.is_last and response.calls:
+        """Remove the calls that will neither be run nor go to the client."""
+        if batch.must_answer:
             response.calls, response.finish = [], "length"
         elif not self._context.request.allows_many_calls:
-            surplus = [call for call in response.calls if batch.is_clients(call)][1:]
+            surplus = [call for call in response.calls if batch.is_client_call(call)][1:]
             if surplus:
-                batch.discard()
+                batch.discard()  # since the calls' positions change
                 response.calls = [call for call in response.calls if call not in surplus]
+
+    def _pause_if_queued(self, round: Round) -> None:
+        """A background run has no client to answer now, so it waits for its approvals before it goes on."""
+        queued = [result.approval for _, result in round.answered() if result.status == "queued" and result.approval]
+        if approval_ids := self._context.paused_on + queued:
+            raise AwaitingApproval(approval_ids)
 
 
 def _status_after(error: BaseException) -> str:
-    """For the calls that an error cuts off. A sub-agent is cancelled with its caller's status as the message."""
-    is_superseded = isinstance(error, asyncio.CancelledError) and error.args == ("duplicate",)
-    return "duplicate" if is_superseded or isinstance(error, Superseded) else "failed"
+    """The status of the calls that this error cuts off: `duplicate` if another try has the run, else `failed`."""
+    # A sub-agent does not see Superseded itself. Its caller's batch cancels it, with the status as the message.
+    was_told_so = isinstance(error, asyncio.CancelledError) and error.args == ("duplicate",)
+    return "duplicate" if was_told_so or isinstance(error, Superseded) else "failed"

@@ -10,7 +10,7 @@ from gateway.runs.state import CallPath, RunState
 def show_running(
     context: RunContext, call_id: str, call: ToolCall, round: int, parent: str, approval_id: str | None = None
 ) -> None:
-    """A call that is running, or that awaits the approval."""
+    """Show that a call is running or, given an `approval_id`, awaits approval."""
     status = "awaiting_approval" if approval_id else "running"
     progress = CallProgress(call_id, call, round, status, service=_service(context, call), parent=parent)
     progress.approval_id = approval_id
@@ -25,7 +25,7 @@ def show_held(context: RunContext, call: ServerCall, approval_id: str | None) ->
 def show_followed(
     context: RunContext, state: RunState, shown: dict[CallPath, str | None], path: CallPath, id: str, parent: str = ""
 ) -> None:
-    """A call that another try is making, and those under it. `shown` has the approval that each awaited last time."""
+    """Show what is new of another try's call and those under it. `shown` has the approval that each last awaited."""
     approval_id = dict(state.head.awaiting).get(path)
     if path not in shown or shown[path] != approval_id:
         shown[path] = approval_id
@@ -36,7 +36,7 @@ def show_followed(
 
 
 def show_ended(context: RunContext, call: ServerCall, status: str, *, replayed: bool = False) -> None:
-    """`replayed`: an earlier try of the request made the call, and its result comes from the run's log."""
+    """End a call's step, and show its status. `replayed`: an earlier try made it, and its result is from the log."""
     step, result = call.step, call.result
     call.end(status, context.report, context.services.config.record_content)
     duration_ms = round(1000 * (step.end - step.start))

@@ -1,20 +1,19 @@
 """The life of any request to a model: it has its own task, can be interrupted, and always ends its response."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 
+from gateway.agent.endings import as_api_error, note_ending
 from gateway.auth.principal import Principal
-from gateway.core.errors import CLIENT_LEFT, ApiError, client_left_error
+from gateway.core.errors import ApiError, client_left_error
 from gateway.core.responder import Responder
-from gateway.limits import Meter, OverLimit
-from gateway.limits.errors import store_unavailable
-from gateway.providers.error_words import recorded_code
-from gateway.store.base import StoreError
+from gateway.limits import Meter
 from gateway.telemetry.report import Report
 
 
 class RequestTask(ABC):
+    """`run` calls a subclass's `_work` and then `_conclude`, sends the end of the response, and calls `_close`."""
+
     def __init__(self, principal: Principal, meter: Meter, responder: Responder, report: Report) -> None:
         self._principal = principal
         self._meter = meter
@@ -41,7 +40,7 @@ class RequestTask(ABC):
     async def run(self) -> None:
         delivered = False
         try:
-            error = await self._conclude(self._interruption or await self._attempt())
+            error = await self._conclude(self._interruption or await self._try_work())
             if freeing := self._meter.close():
                 await freeing  # or the client's next request could find its own slot taken
             if not await self._responder.end(error):
@@ -51,7 +50,8 @@ class RequestTask(ABC):
         finally:
             await self._close(delivered=delivered)
 
-    async def _attempt(self) -> ApiError | None:
+    async def _try_work(self) -> ApiError | None:
+        """Do the work, which only here can be interrupted. Returns the error that ended it, if any."""
         self._working = task = asyncio.current_task()
         timer = asyncio.get_running_loop().call_later(self._principal.key.loop.timeout, self._time_out)
         try:
@@ -81,38 +81,3 @@ class RequestTask(ABC):
 
     async def _close(self, *, delivered: bool) -> None:  # noqa: B027
         """Runs once the response has been sent, or sending has failed."""
-
-
-def after_write(cause: ApiError, *, can_resume: bool) -> ApiError:
-    """A status that no SDK retries by itself."""
-    advice = " Sending the request again resumes it." if can_resume else ""
-    message = f"{cause.message} A write was made, or may have been, before this.{advice}"
-    error = ApiError(424, message, code=424, headers={"x-should-retry": "false"})
-    error.__cause__ = cause
-    return error
-
-
-def as_api_error(error: Exception) -> ApiError:
-    if isinstance(error, ApiError):
-        return error
-    if isinstance(error, StoreError):
-        return store_unavailable()
-    if isinstance(error, RecursionError):  # within a few levels of what the parser itself refuses
-        return ApiError(400, "The request body is nested too deeply.", code="invalid_json")
-    logging.getLogger("toolway").error("A request failed unexpectedly", exc_info=error)
-    return ApiError(500, "The gateway failed unexpectedly. Its log has the details.", code="internal_error")
-
-
-def note_ending(report: Report, error: ApiError | None) -> None:
-    if error is None:
-        return
-    cause = error.__cause__ if error.status == 424 else error
-    report.status, report.error = error.status, recorded_code(error) if error.code else None
-    if isinstance(cause, OverLimit):
-        report.reason = cause.message
-    if isinstance(cause, OverLimit) and cause.status != 403:  # which is for a model with no price, not a full limit
-        report.outcome, report.limit = "limited", cause.limit
-    elif error.status == CLIENT_LEFT:
-        report.outcome = "client_left"
-    else:
-        report.outcome = "rejected" if error.status < 500 and error.status not in (424, 429) else "error"

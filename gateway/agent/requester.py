@@ -23,6 +23,8 @@ _NO_CALLS = ToolChoice("none")
 
 
 class ModelRequester:
+    """Serves all the rounds of one loop."""
+
     def __init__(self, context: RunContext, memory: Memory) -> None:
         request = context.request
         self.failure: ApiError | None = None  # set if the model could not be made to answer
@@ -40,11 +42,11 @@ class ModelRequester:
         await context.meter.admit(self._admitted, context.agent.route.targets)
         context.encoder.headers.update(context.meter.headers)
 
-    async def ask(self, rounds: list[Round], listener: ResponseListener, *, is_last: bool) -> ModelResponse:
+    async def ask(self, rounds: list[Round], listener: ResponseListener, *, must_answer: bool) -> ModelResponse:
         context = self._context
         history = await self._reserve(rounds) if context.meter.counts_tokens else self._memory.history_with(rounds)
         step = context.report.begin("round", "", len(rounds) + 1, context.parent_id)
-        choice = _NO_CALLS if is_last else context.choice.later if rounds else context.choice.first
+        choice = _NO_CALLS if must_answer else context.tool_choice.later if rounds else context.tool_choice.first
         prompt = prompt_of(context.request, context.agent, history, context.tools.definitions, choice)
         prompt.headers = step.trace_headers
         bill = RoundBill(context, step, listener, self._max_output, partial(self._input_tokens, history))
@@ -84,11 +86,12 @@ class ModelRequester:
         context = self._context
 
         def shorten() -> Prompt | None:
+            """For a prompt that the model finds too long: the same with less restored from memory, if that can be."""
             if not self._memory.shed():
                 return None
             history = self._memory.history_with(rounds)
             bill.input_tokens = partial(self._input_tokens, history)
-            return replace(prompt, history=_instructed(context.agent, history))
+            return replace(prompt, history=_with_instructions(context.agent, history))
 
         response = await context.agent.route.ask(prompt, context.encoder.envelope, listener, shorten, bill.attempt)
         bill.answered(response)
@@ -115,9 +118,9 @@ class ModelRequester:
 def prompt_of(
     request: ClientRequest, agent: Agent, history: History, tools: Sequence[ToolDefinition], choice: ToolChoice | None
 ) -> Prompt:
-    history = _instructed(agent, history)
+    history = _with_instructions(agent, history)
     return Prompt(request.stream, request.options, history, tools, request.client_tools, choice, {}, len(request.body))
 
 
-def _instructed(agent: Agent, history: History) -> History:
+def _with_instructions(agent: Agent, history: History) -> History:
     return [Message("system", agent.instructions), *history] if agent.instructions else history

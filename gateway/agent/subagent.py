@@ -30,35 +30,35 @@ class _Arguments(msgspec.Struct, forbid_unknown_fields=True):  # any other would
 
 
 async def run_subagent(caller: RunContext, call: ServerCall, agent: Agent) -> ToolResult | None:
-    """Run a sub-agent. None if it pauses for an approval. A call that has a result is only replayed, to show it."""
+    """The call's result, or None if it pauses for an approval. A call that has a result is only replayed."""
     try:
         task = msgspec.json.decode(call.call.arguments, type=_Arguments).task
     except BAD_JSON:
         return ToolResult("invalid", _BAD_TASK)
-    request, state = _TaskRequest(call.call.name, task, caller.request.stream), caller.executor.context.run.state
+    request, state = _TaskRequest(call.call.name, task, caller.request.stream), caller.ownership.state
     caller.meter.settle()  # or what the caller's round reserved would be held against this agent's
     context = msgspec.structs.replace(
         caller,
-        principal=agent.bound(caller.principal),
+        principal=agent.bind(caller.principal),
         agent=agent,
         request=request,
         tools=VisibleTools(agent.toolset, request, agent.loop.max_tools),
-        choice=ToolChoicePlan(None, has_tools=bool(agent.toolset.tools)),
+        tool_choice=ToolChoicePlan(None, has_tools=bool(agent.toolset.tools)),
         encoder=_ProgressOnly(caller.encoder, request.model),
         responder=_NestedResponder(caller.responder),
         meter=caller.services.limits.meter(caller.principal),
-        parent=call.path,
+        parent_path=call.path,
         parent_id=call.id,
-        awaiting=[],
-        callers=(*caller.callers, caller.request.model),
+        paused_on=[],
+        parent_agents=(*caller.parent_agents, caller.request.model),
     )
     loop = AgentLoop(context)
     try:
         if context.tools.searches and not call.result:
-            await context.tools.choose(loop.memory.history, (), context.executor.context)
+            await context.tools.choose(loop.memory.history, (), context.call_context)
         await loop.run(recorded_only=bool(call.result))
     except AwaitingApproval as pause:  # the other branches go on, and then the caller pauses too
-        caller.awaiting += pause.approval_ids
+        caller.paused_on += pause.approval_ids
         return None
     except ApiError as error:
         # After a write the run fails, for a retry to resume: asked afresh, the agent might write again in other words.
@@ -76,6 +76,8 @@ def _result(response: ModelResponse) -> ToolResult:
 
 
 class _TaskRequest(ClientRequest):
+    """The task, as if a client had sent it."""
+
     def __init__(self, agent_name: str, task: str, stream: bool) -> None:
         self.model, self.body, self.stream = agent_name, task.encode(), stream
         self.options, self.tier = ChatOptions({}), {}
@@ -88,20 +90,20 @@ class _TaskRequest(ClientRequest):
 class _ProgressOnly(ResponseEncoder):
     """The client gets a sub-agent's calls and usage, and none of its words."""
 
-    def __init__(self, callers: ResponseEncoder, model: str) -> None:
+    def __init__(self, outer: ResponseEncoder, model: str) -> None:
         super().__init__()
         self.envelope = Envelope(model)
-        self._callers = callers
+        self._outer = outer
 
     @property
     def text(self) -> str:
         return ""
 
     def show_progress(self, progress: CallProgress) -> None:
-        self._callers.show_progress(progress)
+        self._outer.show_progress(progress)
 
     def add_usage(self, response: ModelResponse) -> None:
-        self._callers.add_usage(response)
+        self._outer.add_usage(response)
 
     def end_round(self, response: ModelResponse) -> None:
         self.add_usage(response)
@@ -116,14 +118,14 @@ class _ProgressOnly(ResponseEncoder):
 class _NestedResponder(Responder):
     """Only the run's own task may wait on the client's connection."""
 
-    def __init__(self, callers: Responder) -> None:
-        self._callers = callers
+    def __init__(self, outer: Responder) -> None:
+        self._outer = outer
 
     def flush_soon(self) -> None:
-        self._callers.flush_soon()
+        self._outer.flush_soon()
 
     def expect_silence(self) -> None:
-        self._callers.expect_silence()
+        self._outer.expect_silence()
 
     async def flush(self) -> None:
         self.flush_soon()

@@ -11,9 +11,9 @@ _UNSETTLED = ("unknown", "queued")
 
 
 def with_writes(result: ToolResult, writes: list[tuple[ToolCall, ToolResult]], last: ModelResponse) -> ToolResult:
-    """The caller is told of those that are in doubt or queued, whatever the sub-agent's `last` response says of them.
+    """A sub-agent's result, with its writes attached and a note on those that are in doubt or queued.
 
-    If that is no whole answer it is told of all, or it would hand out the task again and have them repeated.
+    If its `last` response is no whole answer, the note has all of them, or its caller would hand out the task again.
     """
     calls = [ToolCall(call.id, call.name, _cut(call.arguments)) for call, _ in writes]
     nested = Round(ModelResponse(calls=calls), [replace(each, text=_cut(each.text), images=[]) for _, each in writes])
@@ -24,7 +24,7 @@ def with_writes(result: ToolResult, writes: list[tuple[ToolCall, ToolResult]], l
     return replace(result, text=result.text + note, nested=nested)
 
 
-def tell_of_writes(rounds: Iterable[Round]) -> None:
+def add_write_notes(rounds: Iterable[Round]) -> None:
     """Add to each restored result of a sub-agent how its writes stand now, in place."""
     for round in rounds:
         for _, result in round.answered():

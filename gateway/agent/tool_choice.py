@@ -5,11 +5,10 @@ from gateway.core.options import ToolChoice
 
 class ToolChoicePlan:
     def __init__(self, first: ToolChoice | None, *, has_tools: bool) -> None:
-        """Without server tools there is one round, and the upstream judges the choice."""
-        self.first = self.later = first
+        self.first = self.later = first  # for the first round, and for those after it
         self.allowed: frozenset[str] | None = None  # None: all
-        self.named: tuple[str, ...] = ()
-        if not (first and has_tools):
+        self.named: tuple[str, ...] = ()  # the tools that the choice names
+        if not (first and has_tools):  # without server tools there is one round, and the upstream judges the choice
             return
         if first.fault:
             raise first.fault

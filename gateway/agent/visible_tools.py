@@ -33,7 +33,7 @@ class _Query(msgspec.Struct):
 
 
 class VisibleTools:
-    """Past `max_tools`, the best matches for the conversation and a search tool. All of the toolset can be called."""
+    """All of a small toolset. Of one past `max_tools`, a search tool and the best matches, though all can be called."""
 
     def __init__(self, toolset: Toolset, request: ClientRequest, max_tools: int) -> None:
         self.toolset = toolset
@@ -57,7 +57,7 @@ class VisibleTools:
         self.add([*toolset.subagents, *offer, *named])
 
     def add(self, names: Sequence[str]) -> None:
-        """New tools go last, which keeps the start of the prompt the same, and push out the oldest if need be."""
+        """Show more tools. They go last, which keeps the prompt's start the same, and may push out the oldest."""
         shown = {definition.name: definition for definition in self.definitions[1:]}
         known = ChainMap(self.toolset.definitions, {self.read_tool.name: self.read_tool})
         shown |= {name: known[name] for name in names if name in known}

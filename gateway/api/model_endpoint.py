@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.agent.request_task import RequestTask, as_api_error, note_ending
+from gateway.agent.endings import as_api_error, note_ending
+from gateway.agent.request_task import RequestTask
 from gateway.agent.run import Run
 from gateway.api.access import context_of
 from gateway.api.body import read_body

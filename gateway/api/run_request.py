@@ -63,7 +63,7 @@ def read_run_request(
         require_utf8(request.body)
     return RunRequest(
         request,
-        context.caller(principal if is_plain else agent.bound(principal), request.user, granted.caller_headers),
+        context.caller(principal if is_plain else agent.bind(principal), request.user, granted.caller_headers),
         agent,
         remembers=bool(granted.tools or toolset.tools) or agent.route.hides_reasoning,
         idempotency_key=valid_idempotency_key(header_text(headers, b"idempotency-key")),

@@ -12,7 +12,10 @@ _FIRST_PAUSE = 0.1
 
 
 async def send_with_retries(tool: Tool, send: Callable[[float], Awaitable[Attempt]]) -> ToolResult:
-    """`send` is given its timeout. A read's attempts share the tool's; a write's get it whole, to end in doubt less."""
+    """Call `send` with a timeout for each attempt.
+
+    A read's attempts share the tool's timeout. Each of a write's gets all of it, since one that is cut off is in doubt.
+    """
     now = asyncio.get_running_loop().time
     deadline = now() + tool.timeout
     attempt = await send(tool.timeout)
@@ -36,5 +39,5 @@ async def send_with_retries(tool: Tool, send: Callable[[float], Awaitable[Attemp
 
 
 def later_result(earlier: ToolResult | None, later: ToolResult) -> ToolResult:
-    """Only a success lifts the doubt over a write: a refusal now says nothing of the time before."""
+    """The result that stands after two attempts. Only a success lifts an `unknown`: the first may have happened."""
     return earlier if earlier and earlier.status == "unknown" and later.status != "ok" else later

@@ -35,8 +35,9 @@ class Cache:
     async def read(
         self, name: str, ttl: float, timeout: float, fetch: Callable[[], Awaitable[ToolResult]]
     ) -> ToolResult:
+        """The cached result, or else that of `fetch`. Equal reads wait for the one that has claimed the fetch."""
         key, claim, result = f"cache:{name}", None, None
-        self._heartbeat.acquire()
+        self._heartbeat.acquire()  # those who wait watch that this worker is alive
         try:
             with suppress(StoreError):
                 found = await self._find_or_claim(key, timeout)
@@ -86,7 +87,7 @@ class Cache:
             self._store.put(key, None, 0, version)
 
     async def outdate(self) -> None:
-        """Before a write and after it, so that no read made meanwhile is kept."""
+        """Outdate the service's cached reads. Called before a write and after it, so none made meanwhile is kept."""
         tools = [tool for tool in self._service.tools.values() if tool.cache]
         if tools:
             # The record must outlast every entry that was read before it, or that entry would look fresh again.

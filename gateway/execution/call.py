@@ -1,8 +1,9 @@
 """One tool call on its way through the executor, and what the calls of one run share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from gateway.audit.entries import Decided
 from gateway.auth.principal import Principal
@@ -46,6 +47,7 @@ class ServerCall:
         return self.is_queued or (is_in_doubt and self.tool is not None and self.tool.config.idempotent)
 
     def end(self, status: str, report: Report, record_content: bool) -> None:
+        """Mark the call as finished, and complete its step in the report."""
         self.finished, self.step.end, self.step.status = True, report.elapsed(), status
         if status == "duplicate" and not self.result:  # it gave way to another try of the request
             self.step.reused = True
@@ -55,15 +57,27 @@ class ServerCall:
             self.step.arguments, self.step.result = self.call.arguments, self.result.text if self.result else None
 
     async def wait(self) -> None:
-        """Unlike awaiting the task, this does not pass a cancellation on to it."""
+        """Wait until it has finished. Unlike awaiting its task, this does not pass a cancellation on to it."""
         if self.task and not self.task.done():
             await asyncio.wait([self.task])
         if not self.finished:
             raise asyncio.CancelledError  # the run is ending
 
 
+class SendRight(Protocol):
+    """The right to send one call, where that is stored apart from its run: an approval, or a value of `dedupe.by`."""
+
+    async def claim(self) -> None:
+        """Take it, just before each attempt, or raise Refused."""
+
+    def settle(self, result: ToolResult | None) -> Awaitable[object] | None:
+        """Store how the call ended. With no `result`, it was not sent."""
+
+
 @dataclass(slots=True)
 class CallContext:
+    """What all the calls of one run share, at any depth."""
+
     principal: Principal
     run: Ownership
     meter: Meter
@@ -77,13 +91,13 @@ class CallContext:
     conversation: ConversationRef | None = None  # only for a caller who names no end user
     direct: bool = False  # the client made the call itself, which takes a grant of its own
     stopping: bool = False  # no new write may start
-    permits: asyncio.Semaphore = field(init=False)
+    permits: asyncio.Semaphore = field(init=False)  # `loop.max_parallel`
 
     def __post_init__(self) -> None:
         self.permits = asyncio.Semaphore(self.principal.key.loop.max_parallel)
 
     def stop_reporting(self) -> None:
-        """`on_held` refers back to the run, and such a cycle would keep the whole request until a collection."""
+        """Drop `on_held`, which refers back to the run: such a cycle would keep the request until a collection."""
         self.on_held = lambda *_: None
 
     @property

@@ -12,6 +12,7 @@ from gateway.runs.state import CallPath
 from gateway.tools.tool import Refused, Tool
 
 _SETS_STATE = ("PUT ", "PATCH ", "DELETE ")
+_WRITTEN = ("ok", "duplicate")  # a write is a `duplicate` if it joined an equal call's approval, and that one succeeded
 
 
 class _Write(NamedTuple):
@@ -20,11 +21,11 @@ class _Write(NamedTuple):
     tool: str
     result: ToolResult
     raced: bool = False  # it was sent beside another, so the API may have taken them in either order
-    unordered: bool = False  # not even its service's being sequential says whether it came last
+    unordered: bool = False  # it raced across sub-agents, whose order memory lacks even for a sequential service
 
 
 class CallDeduplicator:
-    """Writes that have ended are read from the run's log, which also holds those of earlier tries.
+    """Serves all the loops of one run. Writes that have ended are read from the run's log, with earlier tries' too.
 
     A call waits only for calls that began before it, so branches cannot deadlock.
     """
@@ -39,15 +40,9 @@ class CallDeduplicator:
         """Before a run's first round. `earlier_rounds` are those of other requests since the user's last message."""
         self._calls, self._earlier_writes, self._earlier_doubts = {}, [], set()
         for round in earlier_rounds:
-            writes, writers = [], set()
-            for writer, part in enumerate(with_nested([round])):
-                for call, result in part.answered():
-                    if result.write:
-                        writes.append((call.name, result))
-                        writers.add(writer)
-                    if result.status == "unknown":
-                        self._earlier_doubts.add(call.name)
-            self._earlier_writes += [_Write(*each, len(writes) > 1, len(writers) > 1) for each in writes]
+            self._earlier_writes += _writes_in(round)
+            for part in with_nested([round]):
+                self._earlier_doubts.update(call.name for call, result in part.answered() if result.status == "unknown")
 
     def add(self, call: ServerCall) -> None:
         self._calls[call.path] = call
@@ -57,32 +52,22 @@ class CallDeduplicator:
 
     async def earlier_result(self, call: ServerCall, tool: Tool) -> ToolResult | None:
         """Wait for the calls that must come first. Returns the result to give if the call is not to be sent."""
-        own_round, before = [], []  # `before` also has the other loops' calls that are under way
-        for other in self._calls.values():
-            if other is call:
-                break
-            if other.path[:-1] == call.path[:-1]:
-                own_round.append(other)
-                before.append(other)
-            elif not other.finished:
-                before.append(other)
+        own_round, before = self._calls_before(call)
         if tool.service.sequential:
             for other in before:
                 if other.tool and other.tool.service.service == tool.service.service:
                     await other.wait()
         if not tool.config.dedupe:
             return None
-        # Another loop's read may have begun before a write that this loop has seen.
-        if twin := _twin(call, tool, before if tool.writes else own_round):
-            await twin.wait()
-            if twin.result and not (tool.writes and twin.result.status in ("ok", "duplicate")):
-                return _shared_result(twin.result)
+        # A read is shared only within its round: another loop's may have begun before a write that this one has seen.
+        if equal := _equal_call(call, tool, before if tool.writes else own_round):
+            await equal.wait()
+            # A write that succeeded is judged below, with those of earlier rounds.
+            if equal.result and not (tool.writes and equal.result.status in _WRITTEN):
+                return _shared_result(equal.result)
         if not tool.writes:
             return None
-        if sets_state(tool) and (
-            any(other.signature == call.signature for other in before)
-            or any(write.result.write == call.signature for write in self._writes_before(call, own_round))
-        ):
+        if sets_state(tool) and self._was_made_before(call, own_round, before):
             for other in before:  # which write is the latest is known only once these have ended
                 if other.tool and other.tool.writes:
                     await other.wait()
@@ -90,15 +75,32 @@ class CallDeduplicator:
 
     def check_doubt(self, tool: Tool) -> None:
         """Raise Refused if an earlier call to the tool may or may not have happened."""
-        state, is_closed = self._run.state, tool.name in self._earlier_doubts
+        state, is_in_doubt = self._run.state, tool.name in self._earlier_doubts
         for path in state.in_doubt:
-            is_closed |= self._has_ended(path) and state.call_at(path)[0].name == tool.name
-        if is_closed:
+            is_in_doubt |= self._has_ended(path) and state.call_at(path)[0].name == tool.name
+        if is_in_doubt:
             raise Refused(
                 "denied",
                 f"Not sent: an earlier call to {tool.name} may or may not have happened, so the tool is closed for "
                 "this request. Check with a read if you can, and tell the user.",
             )
+
+    def _calls_before(self, call: ServerCall) -> tuple[list[ServerCall], list[ServerCall]]:
+        """The calls before it in its own round; and those together with other loops' calls that are under way."""
+        own_round, before = [], []
+        for other in self._calls.values():
+            if other is call:
+                break
+            if is_own := other.path[:-1] == call.path[:-1]:
+                own_round.append(other)
+            if is_own or not other.finished:
+                before.append(other)
+        return own_round, before
+
+    def _was_made_before(self, call: ServerCall, own_round: list[ServerCall], before: list[ServerCall]) -> bool:
+        return any(other.signature == call.signature for other in before) or any(
+            write.result.write == call.signature for write in self._writes_before(call, own_round)
+        )
 
     def _writes_before(self, call: ServerCall, own_round: list[ServerCall]) -> list[_Write]:
         """The ended writes of other rounds in the order of their ends, and then those of its own in the model's."""
@@ -111,7 +113,7 @@ class CallDeduplicator:
         return writes + [_Write(o.call.name, o.result) for o in own_round if o.finished and o.result and o.result.write]
 
     def _has_ended(self, path: CallPath) -> bool:
-        """The log has a write in flight as `unknown` too."""
+        """The log cannot say this, since it has a write in flight as `unknown` too."""
         return path not in self._calls or self._calls[path].finished
 
 
@@ -120,19 +122,33 @@ def sets_state(tool: Tool) -> bool:
     return tool.service.sequential or tool.config.request.startswith(_SETS_STATE)
 
 
-def _twin(call: ServerCall, tool: Tool, before: list[ServerCall]) -> ServerCall | None:
+def _writes_in(round: Round) -> list[_Write]:
+    """The writes of a round from memory, and of its sub-agents. Memory does not say which of them overlapped."""
+    loops = with_nested([round])
+    by_loop = [[(call.name, result) for call, result in loop.answered() if result.write] for loop in loops]
+    writes, writers = [write for loop in by_loop for write in loop], sum(map(bool, by_loop))
+    return [_Write(tool, result, raced=len(writes) > 1, unordered=writers > 1) for tool, result in writes]
+
+
+def _equal_call(call: ServerCall, tool: Tool, before: list[ServerCall]) -> ServerCall | None:
     """An equal call before this one, with nothing between them that could give this one another meaning."""
     for other in reversed(before):
         if other.signature == call.signature:
             return other
-        if other.tool and sets_state(tool):
-            is_neighbour = tool.service.sequential and other.tool.service.service == tool.service.service
-            if other.tool.writes if tool.writes else is_neighbour:
-                return None
+        if other.tool and sets_state(tool) and _may_change(other.tool, tool):
+            return None
     return None
 
 
+def _may_change(between: Tool, tool: Tool) -> bool:
+    """Whether a call to `between` may change what the next call to `tool` does or finds."""
+    if tool.writes:
+        return between.writes
+    return tool.service.sequential and between.service.service == tool.service.service
+
+
 def _shared_result(first: ToolResult) -> ToolResult:
+    """The result of a call that is not sent, because an equal one has just ended with `first`."""
     if first.status == "queued":
         return msgspec.structs.replace(first)
     if first.status in SUCCEEDED:
@@ -144,8 +160,7 @@ def _shared_result(first: ToolResult) -> ToolResult:
 def _as_repeat(call: ServerCall, tool: Tool, writes: list[_Write]) -> ToolResult | None:
     """The result for a call that repeats one of these writes. One that sets a state repeats only the latest."""
     made = [at for at, write in enumerate(writes) if write.result.write == call.signature]
-    # A `duplicate` is among the writes if it joined an equal call's approval, and that call succeeded.
-    if not made or (last := writes[made[-1]]).result.status not in ("ok", "duplicate"):
+    if not made or (last := writes[made[-1]]).result.status not in _WRITTEN:
         return None
     since = [write.tool for write in writes[made[-1] + 1 :]]
     if sets_state(tool) and (since or last.unordered or (last.raced and not tool.service.sequential)):

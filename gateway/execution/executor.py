@@ -13,7 +13,7 @@ from gateway.core.messages import ToolResult
 from gateway.execution.approvals.gate import ApprovalGate
 from gateway.execution.attempts import later_result, send_with_retries
 from gateway.execution.cache import Cache
-from gateway.execution.call import CallContext, ServerCall
+from gateway.execution.call import CallContext, SendRight, ServerCall
 from gateway.execution.deduplicator import CallDeduplicator
 from gateway.execution.sender import Sender
 from gateway.execution.services import Services
@@ -49,30 +49,31 @@ class ToolExecutor:
         """
         if isinstance(tool, BuiltinTool):
             return await tool.answer(call.call.arguments)
-        claims: list[ApprovalGate | WriteOnce] = []
-        reports = []
+        rights: list[SendRight] = []  # the steps add to these, and each must be settled however the call ends
         try:
-            result = await self._run_steps(call, tool, claims)
+            result = await self._run_steps(call, tool, rights)
             call.result = later_result(call.result, result)
         except (Refused, StoreError, ApiError) as error:
             result = self._result_of_error(call, error)
             if not (call.result and call.is_queued):  # a queued call may still be sent, whatever went wrong here
                 call.result = later_result(call.result, result)
         finally:
-            for claim in claims:
-                if report := claim.settle(call.result):
-                    reports.append(report)
-        if reports:
-            await asyncio.gather(*reports)
+            settling = [each for right in rights if (each := right.settle(call.result))]
+        if settling:
+            await asyncio.gather(*settling)
         return call.result
 
-    async def _run_steps(self, call: ServerCall, tool: Tool, claims: list[ApprovalGate | WriteOnce]) -> ToolResult:
+    async def _run_steps(self, call: ServerCall, tool: Tool, rights: list[SendRight]) -> ToolResult:
         context, services = self.context, self._services
         prepared = self.validate(call, tool)
-        claims.append(gate := ApprovalGate(services, context, call, tool, prepared))
+
+        # Authorize, which also says whether an approval rule holds the call.
+        rights.append(gate := ApprovalGate(services, context, call, tool, prepared))
         rule = gate.unmet_rule()
         if call.result and call.is_queued:  # by an earlier try, so it may have been sent since
             return await gate.resume(call.result.approval, rule)
+
+        # Deduplicate: within this run, then against the request's other tries, then against all runs.
         if earlier := await self.deduplicator.earlier_result(call, tool):
             call.step.reused = True
             return earlier
@@ -81,14 +82,18 @@ class ToolExecutor:
             await context.run.claim()
         if isinstance(dedupe := tool.config.dedupe, DedupeConfig):
             once = WriteOnce(services, tool, dedupe, prepared.arguments, context.principal, call.idempotency_key)
-            claims.append(once)
+            rights.append(once)
             await once.check()  # so that nobody is asked to approve a duplicate, and no limit is charged for one
+
+        # Approve. A detached call is sent by the background worker, and not here.
         if detached := await gate.wait(rule):
             return detached
+
+        # Send, or read from the cache. The sender has the remaining steps.
         async with context.permits:
             call.step.waited = context.report.elapsed() - call.step.start
-            self.deduplicator.check_doubt(tool)
-            send = partial(send_with_retries, tool, Sender(services, context, call, tool, prepared, claims).attempt)
+            self.deduplicator.check_doubt(tool)  # another call may have come to be in doubt during the waits
+            send = partial(send_with_retries, tool, Sender(services, context, call, tool, prepared, rights).attempt)
             if caching := tool.config.cache:
                 name = digest(tool.name, prepared.identity(), None if caching.shared else context.principal.scope)
                 result = await Cache(services, tool.service).read(name, caching.ttl, tool.timeout, send)
@@ -99,7 +104,7 @@ class ToolExecutor:
         return result
 
     def _result_of_error(self, call: ServerCall, error: Refused | StoreError | ApiError) -> ToolResult:
-        """Raises the error again if it ends the run, or if the background worker is to try the call later."""
+        """What the model is told. Raises the error again if it ends the run, or if the call is to be tried later."""
         if isinstance(error, Refused):
             call.step.reused = error.result.status == "unknown"  # the doubt is over another call's write
             return error.result

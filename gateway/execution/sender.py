@@ -1,4 +1,4 @@
-"""One attempt to send a call that may go: limit, claim, record the intent, send, and record the result."""
+"""One attempt to send a call: limit, claim its rights, record the intent, send, and record the result."""
 
 import asyncio
 import time
@@ -8,12 +8,10 @@ from dataclasses import dataclass
 
 from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
-from gateway.execution.approvals.gate import ApprovalGate
 from gateway.execution.attempts import later_result
 from gateway.execution.cache import Cache
-from gateway.execution.call import CallContext, ServerCall
+from gateway.execution.call import CallContext, SendRight, ServerCall
 from gateway.execution.services import Services
-from gateway.execution.write_once import WriteOnce
 from gateway.limits import OverLimit
 from gateway.store.base import StoreError
 from gateway.telemetry.failure import Failure
@@ -35,9 +33,10 @@ class Sender:
     call: ServerCall
     tool: Tool
     prepared: Prepared
-    claims: list[ApprovalGate | WriteOnce]  # the rights to send it, which are stored apart from its run
+    rights: list[SendRight]
 
     async def attempt(self, timeout: float) -> Attempt:
+        """Raises Refused if the call may not leave. Any failure after that is in the result."""
         context, call, tool = self.context, self.call, self.tool
         before, start = call.result, time.perf_counter()
         try:
@@ -51,8 +50,8 @@ class Sender:
         finally:
             call.step.waited += time.perf_counter() - start
         try:
-            for claim in self.claims:
-                await claim.claim()
+            for right in self.rights:
+                await right.claim()
             start = time.perf_counter()
             attempt = await (self._write(timeout) if tool.writes else self._send(timeout))
         finally:
@@ -71,7 +70,7 @@ class Sender:
         return attempt
 
     async def _write(self, timeout: float) -> Attempt:
-        """The journal and the audit trail say `unknown` before the write leaves, and its real status after."""
+        """Send a write. The journal and the audit trail say `unknown` before it leaves, and its real status after."""
         context, call, before = self.context, self.call, self.call.result
         call.protected = True
         try:
@@ -141,6 +140,7 @@ class Sender:
 
     @asynccontextmanager
     async def _admit_follow_up(self, timeout: float) -> AsyncIterator[None]:
+        """Each poll or further page is authorized, and counts against the limits, as a read."""
         context, tool = self.context, self.tool
         try:
             self.services.authorize(context.principal, tool)

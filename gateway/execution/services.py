@@ -1,4 +1,4 @@
-"""What runs use of one reading of the config."""
+"""The parts of the gateway that a run uses, built anew for each reading of the config."""
 
 from collections.abc import Callable
 from functools import cache, partial

@@ -15,7 +15,7 @@ from gateway.tools.tool import Tool
 
 
 class UnstoredRun(Ownership):
-    """Has no journal, since no request can retry it. For a detached call, its approval records that it was sent."""
+    """A run with no journal, since no request can retry it. A detached call's approval records that it was sent."""
 
     def __init__(self, services: Services, caller: Principal) -> None:
         super().__init__(services.store, services.heartbeat, RequestIdentity(caller, _no_body), Envelope(""))
@@ -40,7 +40,7 @@ def lone_call(context: CallContext, tool: Tool, arguments: str, call_id: str = "
 
 
 async def execute_alone(executor: ToolExecutor, call: ServerCall, tool: Tool) -> ToolResult:
-    """If this is cancelled, a write in flight is finished and recorded first."""
+    """Execute a call that is in no batch. If this is cancelled, a write in flight is finished and recorded first."""
     executor.deduplicator.add(call)
     sending = asyncio.create_task(executor.execute(call, tool))
     try:

@@ -72,14 +72,13 @@ class WriteOnce:
         return ""
 
     async def claim(self) -> None:
-        """Just before each attempt."""
         while not self._is_claimed:
             version = await self.check()
             self._sender = self._heartbeat.new_token()
             self._is_claimed = bool(await self._put("sending", version))
 
     def settle(self, result: ToolResult | None) -> Awaitable[object] | None:
-        """`result` is that of the last attempt, if one was made. It is tried until the store has it."""
+        """Block later writes if this one was made or may have been, and else free the value."""
         if not self._sender:
             return None
         is_ok, is_written = bool(result and result.status == "ok"), bool(result and result.write) and self._is_claimed

@@ -1,1 +1,1 @@
-"""A run's state and journal, retry detection and approvals."""
+"""A run's state and journal, and which try of a request may act on them. Start with state.py and ownership.py."""

@@ -1,8 +1,7 @@
-"""Tells other workers that this one is alive, and finds out whether they are.
+"""Tells other workers that this one is alive, and sees to it that its runs' endings reach the store.
 
-A beat promises more than life: it is sent only once every run that ended before it has been recorded as ended. So a run
-that is listed as open, on a worker that has beaten since, really is open. Only a new beat counts as proof, never a
-timestamp, so that a clock which is set back cannot keep a dead worker alive.
+The two belong together, because a beat promises more than life: it is sent only once every ending before it has been
+stored. So a run that is listed as open, on a worker that has beaten since, really is open.
 
 If the store is up and yet keeps refusing one ending, the worker gives it up and takes a new name. To the others that is
 a death, from which every run and approval recovers safely.
@@ -11,45 +10,31 @@ a death, from which every run and approval recovers safely.
 import asyncio
 import itertools
 import logging
-import math
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
 
 from gateway.core.tasks import cancel_and_wait
+from gateway.runs.peers import LEASE, Peers, beats_of
 from gateway.store.base import Store, StoreError
 
 BEAT_EVERY = 0.25
-LEASE = 5.0  # seconds without a beat after which a worker counts as dead
-_SHORTEST_WATCH = 1.0  # after an outage every beat is old, so a worker gets this long to send a new one
 _LINGER = 1.0  # beats go on after the last run, for those who saw it open and await one
 _REMEMBERED = 3600  # how long the time of a worker's last beat is kept
-_RECENT = 2.0
-_POLL = 0.05
-_MAX_BACKLOG = 10_000
+_RECENT = 2.0  # seconds within which a beat is proof enough for `is_alive`
+_MAX_BACKLOG = 10_000  # of optional endings
 _MAX_REFUSALS = LEASE / BEAT_EVERY  # in a row; by then the others take this worker for dead anyway
 
-Step = Callable[[], Awaitable[object]]
+Ending = Callable[[], Awaitable[object]]  # stores how a run or a call ended, and is safe to repeat
 
 
-class _Unrecorded(StoreError):
-    """A step has failed again, although the store may be up."""
-
-
-@dataclass
-class _Watch:
-    """What this worker has seen of another's beats. Times are on the event loop's clock."""
-
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    beat: str | None = None
-    first_seen: float = 0
-    last_read: float = -math.inf
-    alive_at: float = -math.inf
+class _EndingRefused(StoreError):
+    """An ending has failed again, although the store may be up."""
 
 
 class Heartbeat:
+    """It beats only while something holds it, so an idle worker costs the store nothing."""
+
     def __init__(self, store: Store) -> None:
         self.worker = secrets.token_hex(8)
         self._store = store
@@ -57,8 +42,8 @@ class Heartbeat:
         self._holders = 0
         self._needed_until = 0.0
         self._beating: asyncio.Task[None] | None = None
-        self._unrecorded: dict[Step, asyncio.Task[bool]] = {}
-        self._watch_of = lru_cache(maxsize=1024)(lambda _worker: _Watch())
+        self._unstored: dict[Ending, asyncio.Task[bool]] = {}  # each with its latest attempt
+        self._peers = Peers(store)
 
     def acquire(self) -> None:
         """Beat until the matching `release`."""
@@ -77,14 +62,14 @@ class Heartbeat:
         finally:
             self.release()
 
-    def record(self, step: Step, *, optional: bool = False) -> Awaitable[object]:
-        """Run a step that stores how something ended: now and, if the store is unreachable, before each beat.
+    def record(self, ending: Ending, *, optional: bool = False) -> Awaitable[object]:
+        """Store an ending now and, for as long as that fails, again before each beat.
 
-        The result never raises, and need not be awaited. An `optional` step is not retried if many are waiting.
+        The result never raises, and need not be awaited. An `optional` ending is not retried if many are waiting.
         """
-        task = asyncio.create_task(self._attempt(step))
-        if not optional or len(self._unrecorded) < _MAX_BACKLOG:
-            self._unrecorded[step] = task
+        task = asyncio.create_task(self._attempt(ending))
+        if not optional or len(self._unstored) < _MAX_BACKLOG:
+            self._unstored[ending] = task
         return asyncio.shield(task)
 
     def new_token(self) -> str:
@@ -105,21 +90,7 @@ class Heartbeat:
             if self._has_failures():
                 await self._flush()
             return None
-        watch, now = self._watch_of(worker), asyncio.get_running_loop().time
-        async with watch.lock:
-            while watch.alive_at < since:
-                asked = now()
-                latest = await self._store.entries(f"heartbeat:{worker}", 1)
-                beat, age = (latest[0].member, latest[0].age) if latest else ("", math.inf)
-                if beat != watch.beat:
-                    watch.alive_at = watch.last_read if beat else watch.alive_at
-                    watch.beat, watch.first_seen = beat, asked
-                watch.last_read = asked
-                if asked - watch.first_seen > (_SHORTEST_WATCH if age > LEASE else LEASE):
-                    return age
-                if watch.alive_at < since:
-                    await asyncio.sleep(_POLL)
-        return None
+        return await self._peers.dead_for(worker, since)
 
     async def close(self) -> None:
         with suppress(StoreError):
@@ -133,7 +104,7 @@ class Heartbeat:
 
     async def _beat_while_needed(self) -> None:
         refusals = 0
-        while self._holders or self._unrecorded or asyncio.get_running_loop().time() < self._needed_until:
+        while self._holders or self._unstored or asyncio.get_running_loop().time() < self._needed_until:
             try:
                 refusals = 0 if await self._beat() else refusals + 1
             except StoreError:
@@ -141,41 +112,42 @@ class Heartbeat:
             if refusals >= _MAX_REFUSALS:
                 logging.getLogger("toolway").error("The store keeps refusing the end of a run, so it is given up.")
                 self.worker, refusals = secrets.token_hex(8), 0
-                self._unrecorded = {step: task for step, task in self._unrecorded.items() if not task.done()}
+                self._unstored = {ending: task for ending, task in self._unstored.items() if not task.done()}
             await asyncio.sleep(BEAT_EVERY)
 
     async def _beat(self) -> bool:
-        """False if a step stands in the way although the store takes other writes."""
+        """Send a beat. False if an ending stands in the way although the store takes other writes."""
         try:
             await self._flush()
-        except _Unrecorded:
+        except _EndingRefused:
             await self._store.put("check", b"1", BEAT_EVERY)
             return False
-        await self._store.enter(f"heartbeat:{self.worker}", str(next(self._serial)), b"1", _REMEMBERED, keep=1)
+        await self._store.enter(beats_of(self.worker), str(next(self._serial)), b"1", _REMEMBERED, keep=1)
         return True
 
     def _has_failures(self) -> bool:
-        return any(task.done() for task in self._unrecorded.values())
+        return any(task.done() for task in self._unstored.values())
 
     async def _flush(self) -> None:
+        """Wait for the endings under way, and try the failed ones again. Raises StoreError if any is left."""
         if self._has_failures():
             await self._store.get("check")  # one failure a beat is enough during an outage
-        for step, task in self._unrecorded.items():
+        for ending, task in self._unstored.items():
             if task.done():
-                self._unrecorded[step] = asyncio.create_task(self._attempt(step))
-        if self._unrecorded:
-            done, _ = await asyncio.wait(self._unrecorded.values())
+                self._unstored[ending] = asyncio.create_task(self._attempt(ending))
+        if self._unstored:
+            done, _ = await asyncio.wait(self._unstored.values())
             if not all(task.result() for task in done):
-                raise _Unrecorded("the end of a run is not yet recorded")
+                raise _EndingRefused("the end of a run is not yet recorded")
 
-    async def _attempt(self, step: Step) -> bool:
+    async def _attempt(self, ending: Ending) -> bool:
         try:
-            await step()
+            await ending()
         except StoreError:
             self._keep_beating()
             return False
         except Exception:  # trying it for ever would stop the beats
             logging.getLogger("toolway").exception("The end of a run could not be recorded")
-        if self._unrecorded.get(step) is asyncio.current_task():
-            del self._unrecorded[step]
+        if self._unstored.get(ending) is asyncio.current_task():
+            del self._unstored[ending]
         return True

@@ -49,8 +49,10 @@ async def delete_long_results(store: Store, name: str) -> None:
 
 
 class Journal:
+    """Its owner calls `save`, and a follower `refresh`."""
+
     def __init__(self, store: Store, name: str, state: RunState | None = None, version: str = "") -> None:
-        """With no `state`, `refresh` reads it. `version` is that of a stored run which this one is to replace."""
+        """`version` is that of a stored run which this one is to replace."""
         self.name = name
         self.state = state or RunState(Head(""))
         self.version = version
@@ -83,7 +85,7 @@ class Journal:
     async def save(self, lifetime: float, content_lifetime: float) -> None:
         """Store the head and the new log entries. Calls that save at the same time share one round trip."""
         self._saves_asked = asked = self._saves_asked + 1
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # lets the round's other calls ask too
         async with self._lock:
             if self._saves_made >= asked:
                 return
@@ -103,7 +105,7 @@ class Journal:
                 await self._fenced(partial(self._store.put, self.name, None, 0))
 
     def _shortened(self, entry: LogEntry, lifetime: float) -> LogEntry:
-        """Stores the whole of a large result, under a new name, which no owner that has lost the run can overwrite."""
+        """The entry as the log keeps it. A large result goes under a new name, which no earlier owner can overwrite."""
         if not (type(entry) is CallEnded and (result := entry.result) and (result.images or len(result.text) > _LARGE)):
             return entry
         name = f"journal-result:{self._store.new_id()}"
@@ -115,6 +117,7 @@ class Journal:
             entry.result = msgspec.json.decode(record.value, type=ToolResult)
 
     async def _fenced(self, write: Callable[[str], Awaitable[str | None]]) -> None:
+        """Call `write` with the version that it must find. Raises Superseded if the run has another owner."""
         while (version := await write(self.version)) is None:
             # An earlier save of ours may have been applied although its reply was lost.
             record = await self._store.get(self.name)

@@ -1,8 +1,15 @@
 """Makes sure that one try at a time acts for a request, and that its retries get the same run.
 
-A try begins with a run of its own in memory. To write, it *claims* that run by storing its journal. If the journal's
-name is taken (an Idempotency-Key names it), or the retry detector finds an earlier try, it is `Superseded`. It then
-*joins* that run: it follows the journal while the owner is at work, and takes it over once the owner has stopped.
+A *try* is one HTTP request. It begins with a run of its own, in memory. Before its first write it *claims* that run, by
+storing its journal. If an earlier try has the same Idempotency-Key, or the retry detector finds one, it is `Superseded`
+instead, and *joins* that try's run: it follows the journal while its owner is at work, and then takes it over.
+
+    in memory ---- claim ----> owning ---- finish, fail ----> ended
+        |                       |  ^
+        | Superseded            |  | take over
+        v                       |  |
+     joining <--- Superseded ---+  |
+        +--------------------------+
 """
 
 import asyncio
@@ -54,23 +61,24 @@ class Ownership:
         self._arrived = asyncio.get_running_loop().time()
         self._lock = asyncio.Lock()
         self._backoff = Backoff()
-        self._own: Journal | None = None  # the journal that it owns
-        self._other: Journal | None = None  # or the one that it has been superseded by
-        self._has_claimed = False  # its claim held, so that it was free to write
-        self._beats = self._has_left = False
-        self._refusal: PossibleDuplicate | None = None
         self._detector: RetryDetector | None = None  # never for a try with an Idempotency-Key
+        # At most one of these three is set.
+        self._owned: Journal | None = None
+        self._to_join: Journal | None = None
+        self._refusal: PossibleDuplicate | None = None
+        self._has_claimed = False  # no earlier try was found when it claimed the run, so it has been free to write
+        self._is_beating = self._has_left = False
 
     # Leading a run
 
     async def open(self, *, look_now: bool = False) -> None:
-        """Before the first round. Raises Superseded or PossibleDuplicate if the try is known by now as a retry.
+        """Before the first round: raise Superseded or PossibleDuplicate if the try is already known to be a retry.
 
-        An unmarked try is otherwise looked into at its first write, so that one which never writes costs nothing.
+        Unless told to `look_now`, an unmarked try is checked only by `claim`, so one that never writes costs nothing.
         """
         if self._identity.idempotency_key:
             await self.claim()
-        elif (self._identity.marked or look_now) and not (self._own or self._other or self._refusal):
+        elif (self._identity.marked or look_now) and not (self._owned or self._to_join or self._refusal):
             await self._look_for_earlier()
 
     async def claim(self) -> None:
@@ -78,40 +86,46 @@ class Ownership:
         async with self._lock:
             if self._refusal:
                 raise self._refusal
-            if not (self._other or (self._own and self._has_claimed)):
+            if not (self._to_join or (self._owned and self._has_claimed)):
                 await self._claim()
-            if not self._own:
+            if not self._owned:
                 raise Superseded
 
     async def save(self) -> None:
-        if not (journal := self._own):
+        """Store what the run has added. Raises Superseded if another try owns it by now."""
+        if not (journal := self._owned):
             raise Superseded
         head, envelope = self.state.head, self._envelope
         if not head.envelope[0]:
             head.envelope = (envelope.id, envelope.model, envelope.created)
-        lifetime = MARKED_WINDOW + (self._identity.principal.key.loop.timeout if head.is_open else 0)
-        # A long result is stored once, so it must last for as long as later saves may keep the journal.
-        content_lifetime = lifetime + (KEY_LIFETIME if self._identity.idempotency_key else MARKED_WINDOW)
-        if self._identity.idempotency_key and (self.state.writes or head.status == "done"):
-            lifetime = max(lifetime, KEY_LIFETIME)
         try:
-            await journal.save(lifetime + self.background, content_lifetime + self.background)
+            await journal.save(*self._lifetimes())
         except Superseded:
-            self._own, self._other = None, journal
+            self._owned, self._to_join = None, journal
             raise
+
+    def _lifetimes(self) -> tuple[float, float]:
+        """The seconds for which the journal is kept, and those for which its long results are."""
+        head, has_key = self.state.head, bool(self._identity.idempotency_key)
+        journal = MARKED_WINDOW + (self._identity.principal.key.loop.timeout if head.is_open else 0)
+        # A long result is stored once, so it must last for as long as later saves may keep the journal.
+        results = journal + (KEY_LIFETIME if has_key else MARKED_WINDOW)
+        if has_key and (self.state.writes or head.status == "done"):
+            journal = max(journal, KEY_LIFETIME)
+        return journal + self.background, results + self.background
 
     async def _claim(self, replaces: str = "") -> None:
         """`replaces` is the version of a journal that has the name but is free to be replaced."""
         principal, key, head = self._identity.principal, self._identity.idempotency_key, self.state.head
         head.fingerprint = await self._identity.fingerprint()
         head.headers, head.owner = principal.header_digests, self._id
-        if not self._own:
+        if not self._owned:
             name = f"journal:{head.id}"
             if key:
                 name = await format1.keyed_journal(self._store, principal, key) or journal_name(principal, key)
-            self._own = Journal(self._store, name, self.state, replaces)
+            self._owned = Journal(self._store, name, self.state, replaces)
             self._start_beating()
-        name = self._own.name
+        name = self._owned.name
         await self.save()
         if not key:
             await self._look_for_earlier(name)
@@ -124,7 +138,7 @@ class Ownership:
             self._refuse(refusal)
         if earlier:
             self._discard_journal()
-            self._other = Journal(self._store, earlier.record.journal)
+            self._to_join = Journal(self._store, earlier.record.journal)
             raise Superseded
 
     def _refuse(self, refusal: PossibleDuplicate) -> NoReturn:
@@ -133,12 +147,12 @@ class Ownership:
         raise refusal
 
     def _discard_journal(self) -> Awaitable[object]:
-        journal, self._own = self._own, None
+        journal, self._owned = self._owned, None
         return self._heartbeat.record(journal.delete) if journal else asyncio.gather()
 
     def _start_beating(self) -> None:
-        if not self._beats:
-            self._beats = True
+        if not self._is_beating:
+            self._is_beating = True
             self._heartbeat.acquire()
 
     async def _get_detector(self) -> RetryDetector:
@@ -151,19 +165,19 @@ class Ownership:
 
     async def join(self) -> None:
         """After Superseded: take the other run over, or follow it from its first round, or start afresh without it."""
-        assert self._other
+        assert self._to_join
         self._on_wait()
         if self._detector:
             await self._detector.unlist()
         if self._has_claimed and not self._identity.identifies_caller:
             raise PossibleDuplicate  # it stalled, and its run may have gone to anyone
-        self._other = Journal(self._store, self._other.name)
+        self._to_join = Journal(self._store, self._to_join.name)
         await self._catch_up()
         while self.following and not self.state.rounds:
             await self._backoff.pause()
             await self._catch_up()
 
-    async def await_news(self) -> None:
+    async def poll(self) -> None:
         """While following: read the journal again after a while. Raises Superseded if the run is gone."""
         followed = self.state
         await self._backoff.pause()
@@ -173,25 +187,26 @@ class Ownership:
 
     async def _catch_up(self) -> None:
         """Read the other run's journal, and take the run over unless its owner is still at work."""
-        journal, identity, listed = self._other, self._identity, self._detector and self._detector.earlier
+        journal, identity, earlier = self._to_join, self._identity, self._detector and self._detector.earlier
         assert journal
         while await journal.refresh():
             head, version = journal.state.head, journal.version
-            is_going = head.is_open and head.owner != self._id and await self._heartbeat.is_alive(head.owner)
-            if head.fingerprint != await identity.fingerprint():
-                if is_going or journal.state.must_not_restart or head.status == "done":
+            is_running = head.is_open and head.owner != self._id and await self._heartbeat.is_alive(head.owner)
+            if head.fingerprint != await identity.fingerprint():  # only an Idempotency-Key can lead here
+                if is_running or journal.state.must_not_restart or head.status == "done":
                     raise ApiError(422, _OTHER_BODY, code="idempotency_key_reused")
                 return await self._start_afresh(version)  # it broke off before any write, which frees its key
             if header := identity.principal.differing_header(head.headers):
                 self._refuse(PossibleDuplicate.for_header(header))
-            if listed and not identity.identifies_caller and (is_going or head.owner != listed.record.owner):
+            if earlier and not identity.identifies_caller and (is_running or head.owner != earlier.record.owner):
+                # The broken run has gone to another try, which may be a stranger's, so the table must decide again.
                 await self._backoff.pause()
-                return await self._start_afresh()  # it must look at how things stand now
-            if is_going or (head.status == "done" and identity.idempotency_key):
-                return self._adopt(journal.state, following=is_going)
+                return await self._start_afresh()
+            if is_running or (head.status == "done" and identity.idempotency_key):
+                return self._adopt(journal.state, following=is_running)
             with suppress(Superseded):
                 return await self._take_over(journal)
-        return await self._start_afresh()
+        return await self._start_afresh()  # the journal is gone
 
     async def _take_over(self, journal: Journal) -> None:
         before, detector = self.state, self._detector
@@ -199,7 +214,7 @@ class Ownership:
         if detector:
             await detector.begin_takeover(journal)
         # It counts as the owner from here, since a save whose reply is lost may have made it so.
-        self.state, self._own, self._other = journal.state, journal, None
+        self.state, self._owned, self._to_join = journal.state, journal, None
         self.state.resume(self._id)
         try:
             await self.save()
@@ -214,13 +229,15 @@ class Ownership:
             await detector.end_takeover()
 
     async def _start_afresh(self, replaces: str = "") -> None:
+        """Give up joining, and begin a new run as if the try had just arrived."""
         if self.state.writes:
             raise StoreError("it has lost the journal of a run that wrote")
         self._adopt(RunState(Head(secrets.token_hex(12))), following=False)
-        self._other, self._has_claimed = None, False
+        self._to_join, self._has_claimed = None, False
         await (self._claim(replaces) if self._identity.idempotency_key else self.open())
 
     def _adopt(self, state: RunState, *, following: bool) -> None:
+        """Make this the try's run, and give its answer the id that earlier tries gave it."""
         self.state, self.following = state, following
         if state.head.envelope[0] and not (envelope := self._envelope).id:
             envelope.id, envelope.model, envelope.created = state.head.envelope
@@ -228,20 +245,23 @@ class Ownership:
     # Ending
 
     def client_left(self) -> None:
-        """A retry may come while a write is still being finished, and must not take this try for a stranger's."""
+        """List the try as broken at once, since its retry may come while a write is still being finished."""
         self._has_left = True
-        if self._own and self._detector and self.state.must_not_restart:
-            self._detector.list_as_broken(self._own, expects_retry=True)
+        if self._owned and self._detector and self.state.must_not_restart:
+            self._detector.list_as_broken(self._owned, expects_retry=True)
 
     async def finish(self) -> None:
         """Store the whole answer. Without it a retry would still repeat no write, so a failure here fails nothing."""
-        if self._own and self.state.head.is_open:
+        if self._owned and self.state.head.is_open:
             self.state.finish()
             await self._heartbeat.record(self._save_ending)
 
     async def fail(self, error: ApiError, *, may_write: bool) -> None:
-        """Before the client hears of an error: leave the run for a retry to resume, or forget it if it did nothing."""
-        state, journal, record = self.state, self._own, self._heartbeat.record
+        """Before the client hears of an error: leave the run for a retry to resume, or forget it if it did nothing.
+
+        `may_write`: a retry of the request could write, so the retry detector must know that one may come.
+        """
+        state, journal, record = self.state, self._owned, self._heartbeat.record
         if journal and (state.must_not_restart or self.background or not state.head.is_open):
             if state.head.is_open:
                 state.stop("cancelled" if error.status == CLIENT_LEFT else "failed")
@@ -258,12 +278,12 @@ class Ownership:
 
     async def close(self, *, delivered: bool) -> None:
         """Runs once the response has been sent, or sending has failed."""
-        if self._own and self._detector and self.state.head.status == "done":
+        if self._owned and self._detector and self.state.head.status == "done":
             if delivered:
-                await self._detector.list_as_answered(self._own)
+                await self._detector.list_as_answered(self._owned)
             else:
-                await self._detector.list_as_broken(self._own, expects_retry=self._has_left)
-        if self._beats:
+                await self._detector.list_as_broken(self._owned, expects_retry=self._has_left)
+        if self._is_beating:
             self._heartbeat.release()
 
     async def _save_ending(self) -> None:

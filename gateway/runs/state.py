@@ -77,7 +77,7 @@ class RunState:
         self.rounds: list[Round] = []
         self._loops: dict[CallPath, list[Round]] = {(): self.rounds}
         self.calls: set[CallPath] = set()  # all that have started, at any depth, which is what `max_calls` counts
-        self.in_doubt: set[CallPath] = set()
+        self.in_doubt: set[CallPath] = set()  # those whose latest result is `unknown`
         # Where in the log each write began and ended, in the order of their ends.
         self.write_spans: dict[CallPath, tuple[int, int]] = {}
 
@@ -93,7 +93,7 @@ class RunState:
 
     @property
     def had_tools(self) -> bool:
-        """A run without server tools has one round, saved at its end, and gives no call a result."""
+        """Whether a stored run had server tools. One without is saved only at its end, and gives no call a result."""
         return bool(self.rounds) and (self.head.status != "done" or any(self.rounds[0].results))
 
     def rounds_under(self, parent: CallPath) -> list[Round]:
@@ -124,6 +124,8 @@ class RunState:
         own = self._round_of(before) if before else None
         return tools_read(round for rounds in self._loops.values() for round in rounds if round is not own)
 
+    # The log
+
     def add_round(self, response: ModelResponse, parent: CallPath = ()) -> None:
         self.apply(Responded(response, parent))
 
@@ -132,6 +134,7 @@ class RunState:
             self.apply(CallEnded(path, result))
 
     def apply(self, entry: LogEntry) -> None:
+        """Add an entry to the log, and update all that is derived from it."""
         self.log.append(entry)
         if isinstance(entry, Responded):
             self.rounds_under(entry.parent).append(Round(entry.response, [None] * len(entry.response.calls)))
@@ -149,7 +152,10 @@ class RunState:
         else:
             self.in_doubt.discard(path)
 
+    # Transitions
+
     def hold(self, path: CallPath, approval_id: str) -> None:
+        """The call begins to wait for an approval."""
         self._move_to("waiting")
         self.head.awaiting.append((path, approval_id))
         self.head.asked_approval = True

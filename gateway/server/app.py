@@ -10,7 +10,7 @@ from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from gateway.agent.request_task import as_api_error
+from gateway.agent.endings import as_api_error
 from gateway.api.access import CONTEXT, RequestContext, refuse_web_pages
 from gateway.api.gateway import Gateway
 from gateway.api.responses.background.worker import JobWorker

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from gateway.runs.heartbeat import LEASE, Heartbeat
+from gateway.runs.heartbeat import Heartbeat
+from gateway.runs.peers import LEASE
 from gateway.store.base import NotApplied
 from tests.harness.simulation import SimulatedStore, configure, simulate
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import msgspec
 
-from gateway.agent.request_task import RequestTask, after_write
+from gateway.agent.endings import after_write
+from gateway.agent.request_task import RequestTask
 from gateway.api.direct.request import DirectRequest
 from gateway.core.encoder import ResponseBody
 from gateway.core.errors import CLIENT_LEFT, ApiError
@@ -95,7 +96,7 @@ class DirectRun(RequestTask):
         while run.following:
             for _, approval_id in run.state.head.awaiting:
                 self._encoder.show_running(approval_id)
-            await run.await_news()
+            await run.poll()
         if run.state.rounds:
             self._report.outcome, self._encoder.headers["idempotent-replayed"] = "replayed", "true"
 

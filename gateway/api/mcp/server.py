@@ -14,7 +14,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Scope
 
-from gateway.agent.request_task import RequestTask, note_ending
+from gateway.agent.endings import note_ending
+from gateway.agent.request_task import RequestTask
 from gateway.api.access import Headers
 from gateway.api.direct.request import DirectRequest, find_tool
 from gateway.api.direct.run import DirectRun

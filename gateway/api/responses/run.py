@@ -22,7 +22,7 @@ async def prepare_run(
     run_request = read_run_request(snapshot, principal, request, head)
     if request.max_tool_calls and request.max_tool_calls < (loop := run_request.agent.loop).max_calls:
         agent = replace(run_request.agent, loop=loop.model_copy(update={"max_calls": request.max_tool_calls}))
-        run_request.agent, run_request.principal = agent, agent.bound(run_request.principal)
+        run_request.agent, run_request.principal = agent, agent.bind(run_request.principal)
     return run_request
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from sse_starlette import EventSourceResponse
 
-from gateway.agent.request_task import as_api_error
+from gateway.agent.endings import as_api_error
 from gateway.api.access import RequestContext
 from gateway.api.open_runs import shutting_down
 from gateway.api.responses.background.job import FIRST_EVENTS, Job

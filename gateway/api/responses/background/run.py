@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from gateway.agent.endings import as_api_error
 from gateway.agent.loop import AwaitingApproval
-from gateway.agent.request_task import as_api_error
 from gateway.agent.run import Run, RunRequest
 from gateway.api.responses.background.encoder import JobEncoder
 from gateway.api.responses.background.job import LEASE, Job, JobLost

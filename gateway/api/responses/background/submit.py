@@ -12,7 +12,7 @@ from functools import partial
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
-from gateway.agent.request_task import as_api_error
+from gateway.agent.endings import as_api_error
 from gateway.agent.run import RunRequest
 from gateway.api.access import RequestContext
 from gateway.api.json_response import json_response
@@ -27,9 +27,8 @@ from gateway.core.errors import ApiError
 from gateway.core.events import Envelope
 from gateway.core.messages import Json
 from gateway.core.responder import Responder
-from gateway.core.threads import to_thread_if_large
 from gateway.execution.services import Services
-from gateway.runs.identity import RequestIdentity, journal_name
+from gateway.runs.identity import journal_name
 from gateway.runs.journal import Superseded
 from gateway.runs.ownership import Ownership
 from gateway.telemetry.report import Report
@@ -46,10 +45,9 @@ class Submitter(Responder):
         self._request = request
         self._run_request = run_request
         self._records = ResponseRecords(services, request.turn.owner)
-        self._owner, key = run_request.principal.for_session(request.session), run_request.idempotency_key
-        self._must_run_once = bool(key or run_request.agent.toolset.needs_journal)
-        fingerprint = partial(to_thread_if_large, len(request.body), request.fingerprint)
-        identity = RequestIdentity(self._owner, fingerprint, key, run_request.sdk_retry)
+        identity = run_request.identity()
+        self._owner = identity.principal
+        self._must_run_once = bool(identity.idempotency_key or run_request.agent.toolset.needs_journal)
         self._ownership = Ownership(services.store, services.heartbeat, identity, Envelope(""))
         # The new job's response, or the error that refused it, or None if another try has made the job.
         self._outcome: asyncio.Future[Json | ApiError | None] = asyncio.get_running_loop().create_future()

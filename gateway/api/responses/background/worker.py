@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from gateway.agent.request_task import note_ending
+from gateway.agent.endings import note_ending
 from gateway.api.gateway import Gateway
 from gateway.api.responses.background.encoder import JobEncoder
 from gateway.api.responses.background.job import LEASE, QUEUE, Job, JobLost
