@@ -30,8 +30,8 @@ class PriceList:
         self._find = lru_cache(1024)(self._exact_match)
 
     def price(self, model_name: str, input_tokens: int) -> Price | None:
-        """At this moment, and for a prompt of this length."""
-        name = model_name.lower()
+        """The model's price at this moment and for a prompt of this length, or None if it is not listed."""
+        name = model_name.lower().removeprefix("models/")  # as Gemini lists its models
         is_listed = name in self._by_name or _DATE.sub("", name) in self._by_name
         if not (is_listed and (model := self._find(name))):
             return None
@@ -51,17 +51,13 @@ class PriceList:
         return model if any(model is each for each in named) else None
 
 
+@cache
 def price_list(provider_id: str | None, base_url: str) -> PriceList | None:
     """The price list of the provider with this id or, with no id, of the one at this address."""
     for provider in providers:
         if provider.id == provider_id if provider_id else re.match(provider.api_pattern, base_url):
-            return _list_of(provider.id)
+            return PriceList(provider)
     return None
-
-
-@cache
-def _list_of(provider_id: str) -> PriceList:
-    return PriceList(next(provider for provider in providers if provider.id == provider_id))
 
 
 def _names_in(clause: object) -> Iterator[str]:

@@ -65,6 +65,7 @@ async def test_list_prices_are_for_exact_names_of_known_providers():
     assert await price(sonnet, prices=own, default_prices=True) == (3, 15)
     assert await price(sonnet, prices={f"up/{sonnet}": own["up/mine"]}, default_prices=True) == (1, 2)
     assert await price("text-embedding-3-small", upstream={"profile": "openai"}) == (0.02, 0)
+    assert await price("models/gemini-2.5-flash-lite", upstream={"profile": "gemini"}) == (0.1, 0.4)
 
 
 @sqlite_only
