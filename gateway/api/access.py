@@ -39,7 +39,7 @@ class RequestContext:
         self._scheme: str = scope["scheme"]
 
     async def principal(self) -> Principal:
-        """Who is asking, under the config of the moment. Raises a 401 or a 403."""
+        """Who is asking, under the current config. Raises a 401 or a 403."""
         keys = self.gateway.snapshot.keys
         try:
             return await self.authenticator.authenticate(keys, secret_in(self.headers), _user_token_in(self.headers))
@@ -68,7 +68,7 @@ class RequestContext:
 
     @property
     def origin(self) -> str:
-        """The gateway's address as the client wrote it. The client can alter it, so it is only ever told back."""
+        """The gateway's address as the client wrote it. The client can alter it, so it is only for their reply."""
         is_secure = self._scheme == "https" or self.headers.get(b"x-forwarded-proto", b"").startswith(b"https")
         return f"{'https' if is_secure else 'http'}://{quote(self.headers.get(b'host', b''), safe=':[]')}"
 
@@ -88,7 +88,7 @@ def context_of(scope: Scope) -> RequestContext:
 
 
 def secret_in(headers: Headers) -> bytes:
-    """`x-api-key` comes last, since a tool may forward it as a credential for its own API."""
+    """The request's API key. `x-api-key` comes last, since it may be meant for a tool to forward to its API."""
     return headers.get(b"api-key") or _bearer(headers.get(b"authorization", b"")) or headers.get(b"x-api-key", b"")
 
 
@@ -143,7 +143,7 @@ CurrentPrincipal = Annotated[Principal, Depends(_principal)]
 
 
 async def _key(principal: CurrentPrincipal) -> Key:
-    """For grants only. Many people can share a key, so whatever is private belongs to the principal."""
+    """The caller's key, for its grants only. People share keys, so private state belongs to the principal."""
     return principal.key
 
 

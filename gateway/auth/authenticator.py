@@ -19,7 +19,7 @@ from gateway.transport.pool import Pool
 
 
 class Authenticator:
-    """Lives as long as its worker, and is given the keys of the moment."""
+    """One for each worker. It outlives reloads, so each call is given the current keys."""
 
     def __init__(self, pool: Pool, store: Store) -> None:
         self._pool = pool
@@ -28,7 +28,7 @@ class Authenticator:
         self._issuers: dict[str, Issuer] = {}
 
     async def authenticate(self, keys: Keys, secret: bytes, user_token: bytes | None) -> Principal:
-        """`secret` is a key, a person's JWT or a console session. `user_token` is that of an app's user."""
+        """Who is asking. `secret` is a key, a JWT or a console session, and `user_token` the JWT of an app's user."""
         principal = await self._owner_of(secret, keys)
         if user_token is None:
             return principal
@@ -68,7 +68,7 @@ class Authenticator:
         raise ApiError(401, "The API key is not one of this gateway's.", code="invalid_api_key")
 
     async def _verify(self, token: bytes, token_hash: str, keys: Keys) -> Person:
-        """The claims are read anew each time, which costs less than keeping them. PyJWT would be too slow for that."""
+        """The person whom a JWT names. Its claims are decoded on each request, by msgspec since PyJWT is too slow."""
         try:
             _, payload, _ = token.split(b".")
             claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + b"=="), type=dict)

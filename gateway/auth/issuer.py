@@ -37,8 +37,8 @@ TIMEOUT = 5
 COOLDOWN = 5  # seconds between the fetches that tokens can cause
 
 _MAX_DOCUMENT = 1 << 20
-_MAX_PASSED = 200_000  # tokens, at about 250 bytes each
-_COPY_KEPT = 7 * 86_400
+_MAX_VERIFIED = 200_000  # tokens remembered as verified, at about 250 bytes each
+_COPY_TTL = 7 * 86_400  # of the store's copy of the keys
 
 _T = TypeVar("_T")
 
@@ -70,29 +70,29 @@ class Issuer:
         self._discovery: Discovery | None = None
         self._published: list[Json] = []
         self._keys: list[SigningKey] = []
-        self._passed: OrderedDict[str, float] = OrderedDict()  # when each token that has passed expires, by its hash
-        self._fault = ""  # why the last fetch failed
-        self._stale_at = self._cool_at = -math.inf
+        self._verified: OrderedDict[str, float] = OrderedDict()  # each verified token's expiry, by its hash
+        self._failure = ""  # why the last fetch failed
+        self._stale_at = self._cooldown_end = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         if earlier and earlier.config.jwks_url == config.jwks_url:
-            self._discovery, self._fault = earlier._discovery, earlier._fault
+            self._discovery, self._failure = earlier._discovery, earlier._failure
             self._published, self._keys = earlier._published, earlier._keys
 
     async def check(self, token: bytes, token_hash: str) -> None:
-        """`verify` for a token that is sent again and again, whose signature is checked only once."""
+        """Verify a request's token. The result is cached, so its signature is checked only the first time."""
         if (overdue := time.monotonic() - self._stale_at) >= 0:
-            # Mostly in the background, so that an issuer that hangs does not delay those whose key is known. After a
-            # long quiet spell it waits, or the first token of a key that was withdrawn meanwhile would pass.
+            # Stale keys are fetched in the background, so that an issuer that hangs delays nobody. But wait for very
+            # stale ones, or a token signed by a key that was withdrawn long ago would pass.
             fetching = self._start_fetch()
-            if overdue > MAX_AGE and not self._fault:
+            if overdue > MAX_AGE and not self._failure:
                 await asyncio.shield(fetching)
-        if self._passed.get(token_hash, 0) <= time.time():
-            self._passed[token_hash] = int((await self.verify(token, self.config.audience))["exp"])
-            if len(self._passed) > _MAX_PASSED:
-                self._passed.popitem(last=False)
+        if self._verified.get(token_hash, 0) <= time.time():
+            self._verified[token_hash] = int((await self.verify(token, self.config.audience))["exp"])
+            if len(self._verified) > _MAX_VERIFIED:
+                self._verified.popitem(last=False)
 
     async def verify(self, token: bytes, audience: Sequence[str]) -> Json:
-        """Its claims. Raises a 401 that names the cause, or a 503 if the issuer's keys cannot be had."""
+        """The token's claims. Raises a 401 that names the cause, or a 503 if the issuer's keys cannot be had."""
         from gateway.auth.tokens import keys_named_by, verified_claims
 
         if claims := verified_claims(token, self._keys, self.config.url, audience):
@@ -100,12 +100,12 @@ class Issuer:
         await self._refresh()  # the issuer may have a new key
         if claims := verified_claims(token, self._keys, self.config.url, audience):
             return claims
-        if self._fault and not keys_named_by(token, self._keys):
+        if self._failure and not keys_named_by(token, self._keys):
             raise self._unreachable()
         raise bad_token(f"its signature was not made by any key of the issuer {self.name!r}")
 
     async def discovery(self) -> Discovery:
-        """Raises a 503 if it cannot be had."""
+        """The issuer's discovery document. Raises a 503 if it cannot be fetched."""
         if not self._discovery:
             await self._refresh()
         if not self._discovery:
@@ -113,13 +113,13 @@ class Issuer:
         return self._discovery
 
     def _unreachable(self) -> ApiError:
-        message = f"The issuer {self.name!r} is unreachable, so nobody new can be verified: {self._fault}."
+        message = f"The issuer {self.name!r} is unreachable, so nobody new can be verified: {self._failure}."
         return ApiError(503, message, code="issuer_unavailable", headers={"retry-after": "5"})
 
     async def _refresh(self) -> None:
-        """Waits for the fetch under way, or for a new one unless the last was a moment ago."""
-        if self._fetching or time.monotonic() >= self._cool_at:
-            self._cool_at = time.monotonic() + COOLDOWN
+        """Wait for the fetch under way, or for a new one unless the last was within COOLDOWN."""
+        if self._fetching or time.monotonic() >= self._cooldown_end:
+            self._cooldown_end = time.monotonic() + COOLDOWN
             await asyncio.shield(self._start_fetch())
 
     def _start_fetch(self) -> asyncio.Task[None]:
@@ -131,14 +131,14 @@ class Issuer:
             async with asyncio.timeout(TIMEOUT):
                 published = await self._get(self.config.jwks_url or (await self._discover()).jwks_uri, _KeySet)
                 self._adopt(published.keys)
-                self._store.put(self._copy, msgspec.json.encode(published), _COPY_KEPT)
+                self._store.put(self._copy, msgspec.json.encode(published), _COPY_TTL)
                 if self.config.jwks_url and self.config.client_id:  # for the console's sign-in
                     await self._discover()
-            self._fault, self._stale_at = "", time.monotonic() + MAX_AGE
+            self._failure, self._stale_at = "", time.monotonic() + MAX_AGE
         except (_Unreadable, httpx.TransportError, TimeoutError) as error:
-            self._fault = str(error) or "it timed out"
-            self._stale_at = self._cool_at = time.monotonic() + COOLDOWN
-            log.event("issuer_unreachable", level="warning", issuer=self.name, cause=self._fault)
+            self._failure = str(error) or "it timed out"
+            self._stale_at = self._cooldown_end = time.monotonic() + COOLDOWN
+            log.event("issuer_unreachable", level="warning", issuer=self.name, cause=self._failure)
             with suppress(StoreError):
                 if not self._published and (copy := await self._store.get(self._copy)):
                     self._adopt(msgspec.json.decode(copy.value, type=_KeySet).keys)
@@ -165,5 +165,5 @@ class Issuer:
         from gateway.auth.tokens import signing_keys
 
         if any(key not in published for key in self._published):  # one has been withdrawn
-            self._passed.clear()
+            self._verified.clear()
         self._published, self._keys = published, list(signing_keys(published))

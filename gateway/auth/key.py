@@ -48,7 +48,7 @@ class Key:
 
     @property
     def is_team_key(self) -> bool:
-        """Whether it has no secret, and serves all the people who sign in to its team."""
+        """Whether it is the key, with no secret, that all the people who sign in to a team share."""
         return self.name.startswith(TEAM_KEY_PREFIX)
 
     def may_use_model(self, model: str) -> bool:

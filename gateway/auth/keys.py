@@ -22,7 +22,7 @@ def conflict_of(key: StoredKey, config: GatewayConfig) -> str | None:
 
 
 class Keys:
-    """`by_name` has the config's own. A stored key is resolved against the config when it is first used."""
+    """All keys. `by_name` has those in the config; a stored one is resolved against the config on first use."""
 
     def __init__(self, config: GatewayConfig, stored: StoredKeys | None = None) -> None:
         self._config = config
@@ -74,7 +74,7 @@ class Keys:
         return self._resolve(stored) if stored else None
 
     async def refresh_for(self, *names: str) -> None:
-        """Have `named` know of keys that another worker has just made or changed. Raises StoreError."""
+        """Reread the stored keys, unless all these names are in the config. Raises StoreError."""
         if self._stored and any(name not in self.by_name for name in names):
             await self._stored.refresh()
 
@@ -85,7 +85,7 @@ class Keys:
         return list(filter(None, map(self.named, names)))
 
     async def confirm(self, key: Key) -> None:
-        """Raises StoreError if the key may have changed a while ago without this worker's knowing."""
+        """Make sure that this worker's copy of a stored key is recent. Raises StoreError if it cannot."""
         if key.is_stored and self._stored:
             await self._stored.confirm()
 

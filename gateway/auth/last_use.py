@@ -31,7 +31,7 @@ class LastUse:
             await self.save()
 
     async def save(self) -> None:
-        """What cannot be saved now is kept for the next time."""
+        """Merge the unsaved times into the record. If that fails, they are kept for the next save."""
         if not self._unsaved:
             return
         with suppress(StoreError):

@@ -1,4 +1,4 @@
-"""Someone whom an issuer vouches for."""
+"""A verified person, read from the claims of a token."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,11 +42,11 @@ class Person(Struct, frozen=True):
 
     @property
     def id(self) -> tuple[str, str]:
-        """The issuer and the subject. A name can change hands, and two issuers can give the same one."""
+        """The issuer and the subject. Unlike a name, this pair is unique and never passes to someone else."""
         return self.claims["iss"], self.claims["sub"]
 
     def is_same(self, other: "Person") -> bool:
-        """Errs toward yes: one person may have another subject for each client, and Entra has two issuer URLs."""
+        """Whether both may be one human, who can have a subject for each client, and at Entra two issuer URLs."""
         ours, theirs = self.identifying_claims, other.identifying_claims
         if ours["iss"] == theirs["iss"] and (self.id == other.id or self.name == other.name):
             return True
@@ -62,7 +62,7 @@ class Person(Struct, frozen=True):
         return _claim(self.claims, name)
 
     def is_in(self, group: str) -> bool:
-        """`group` is as the config writes it: `finance`, `corp/finance`, `corp/*` or `*`."""
+        """Whether they are in a group, as the config writes it: `finance`, `corp/finance`, `corp/*` or `*`."""
         issuer, slash, name = group.partition("/")
         if slash and issuer == self.issuer:
             return name == ANYONE or name in self.groups

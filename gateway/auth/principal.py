@@ -41,7 +41,7 @@ class Principal:
 
     @property
     def user_id(self) -> tuple[str, str] | str | None:
-        """Tells end users apart. A verified one's is a pair, which no asserted name can equal."""
+        """The end user's id. A verified one's is a pair, which no asserted name can equal."""
         return self.person.id if self.person else self.user
 
     @property
@@ -60,7 +60,7 @@ class Principal:
 
     @cached_property
     def id(self) -> str:
-        """The key and the end user. It outlasts a rotated secret, a refreshed token and a move to another team."""
+        """A hash of the key and the end user. It outlasts a rotated secret, a refreshed token and a change of team."""
         return digest(self._key_id, self.user_id, {})
 
     @property
@@ -95,5 +95,5 @@ class Principal:
 
     @cached_property
     def scope(self) -> str:
-        """Names what is private to the caller: memory, cached reads and MCP sessions never cross scopes."""
+        """The id under which the caller's private state is kept: memory, cached reads and MCP sessions."""
         return digest(self._key_id, self.user_id, self.identifying_headers)

@@ -80,7 +80,7 @@ async def redeem_code(issuer: Issuer, redirect_uri: str, code: str, verifier: st
 
 
 async def open_session(store: Store, person: Person) -> str:
-    """Returns its secret."""
+    """Store a session for the person, and return its secret."""
     secret = SESSION_PREFIX + secrets.token_urlsafe(32).encode()
     await store.put(_record(secret), msgspec.json.encode(_Session(person.claims)), _SESSION_LIFETIME)
     return secret.decode()

@@ -21,18 +21,18 @@ from gateway.store.base import FOREVER, NotApplied, Store, StoreError
 
 SECRET_PREFIX = "tw-key-"
 POLL_EVERY = 0.5
-TRUSTED_FOR = 1.5  # seconds for which a worker's copy is good enough to send a write by
+TRUSTED_FOR = 1.5  # seconds after a read for which a worker's copy may authorize a write
 
 _LOG = "keys:log"
 _CONFIGURED = "keys:configured"  # every name that a key in the config has had
 PAGE = 1000
-_SHORTEST_PAUSE = 0.02  # between reads, which anyone can cause by sending an unknown secret
+_SHORTEST_PAUSE = 0.02  # seconds between reads, which anyone can cause by sending an unknown secret
 
 
 class StoredKey(Struct, frozen=True, omit_defaults=True):
     name: str
     fields: Json  # those of a key in the config, as they were given
-    hashes: dict[str, float | None]  # of its secrets, each with the end of its overlap
+    hashes: dict[str, float | None]  # its secrets' hashes, each with when it stops working (None: the current one)
     created_at: float
     created_by: str
     change: str = ""  # the id of its latest change, which sorts after those of its earlier ones
@@ -92,7 +92,7 @@ class StoredKeys:
         await self.last_use.save()
 
     async def refresh(self) -> None:
-        """Learn every change that was stored before this call. Those who call together share a read."""
+        """Read every change that was stored before this call. Concurrent callers share one read."""
         called_at = time.monotonic()
         async with self._reading:
             if self._read_at >= called_at:
@@ -107,14 +107,14 @@ class StoredKeys:
                 raise
 
     async def confirm(self) -> None:
-        """Raises StoreError unless the copy is recent enough to send a write by."""
+        """Make sure that the copy is recent enough to authorize a write. Raises StoreError if it cannot."""
         if time.monotonic() > self._read_at + TRUSTED_FOR:
             await self.refresh()
         if time.monotonic() > self._read_at + TRUSTED_FOR:
             raise NotApplied("it answers too slowly to confirm a key")
 
     async def change(self, make: Callable[[], StoredKey]) -> StoredKey:
-        """Store what `make` gives for the keys as they stand. It is called again if another change comes first."""
+        """Store the key that `make` returns. `make` is called again if another worker's change comes first."""
         async with self._reading:
             while True:
                 await self._read()
@@ -126,14 +126,14 @@ class StoredKeys:
                     return key
 
     def reserve_names(self, names: Iterable[str]) -> None:
-        """Note the config's keys. A later key of such a name would get their memory, usage and right to approve."""
+        """Bar the names of the config's keys for good: a later key would get their memory, usage and approvals."""
         self._unreserved.update(names)
 
     async def reserved_names(self) -> list[str]:
         return [*self._unreserved, *await self._store.counts(_CONFIGURED)]
 
     async def _read(self) -> None:
-        """Each page starts with the last entry read, which shows if the store has lost data or been restored."""
+        """Read the new entries. A page starts with the last one read, to notice a store that has lost data."""
         copy = self._copy
         while True:
             started = time.monotonic()
@@ -163,7 +163,7 @@ class StoredKeys:
         return True
 
     async def _append(self, copy: _Copy, key: StoredKey) -> bool:
-        """False if the log has grown since it was read."""
+        """Append the key to the log. Returns False if the log has grown since it was read."""
         entry = msgspec.json.encode(key)
         if version := await self._store.append(_LOG, b"", [entry], copy.length, FOREVER, copy.version):
             copy.add(entry)
@@ -171,7 +171,7 @@ class StoredKeys:
         return bool(version)
 
     async def _poll(self) -> None:
-        """A worker that knows of no key has none to revoke, and learns of the first when its secret is presented."""
+        """Keep the copy current. An empty one needs no polling, since an unknown secret causes a read."""
         while True:
             with suppress(StoreError):
                 if self.by_name or self._read_at < 0:

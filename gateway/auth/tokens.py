@@ -10,16 +10,16 @@ from msgspec import Struct
 from gateway.auth.person import bad_token
 from gateway.core.messages import Json
 
-# A shared secret would let whoever can check a token make one.
+# Asymmetric only: with a shared secret, whoever can check a token can make one.
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
-_CLOCK_SKEW = 60  # seconds by which a token may be early. None is taken late
+_CLOCK_SKEW = 60  # seconds for which a token is accepted before its `nbf`. Its expiry gets no such leeway
 _CHECKS: jwt.types.Options = {
     "require": ["exp", "sub"],
     "enforce_minimum_key_length": True,
     "verify_iat": False,
     "verify_jti": False,
 }
-# It is a TypeError if the algorithm is for another kind of key.
+# What PyJWT raises if this key did not sign the token. TypeError is for an algorithm of another kind of key.
 _NOT_THIS_KEY = (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError, TypeError)
 
 
@@ -50,7 +50,7 @@ def keys_named_by(token: bytes, keys: list[SigningKey]) -> list[SigningKey]:
 
 
 def verified_claims(token: bytes, keys: list[SigningKey], issuer: str, audience: Sequence[str]) -> Json | None:
-    """None if no key signed the token. If its claims do not hold, raises a 401 that names the cause."""
+    """The token's claims, or None if no key signed it. If they do not hold, raises a 401 that names the cause."""
     for key in keys_named_by(token, keys):
         try:
             claims = jwt.decode(

@@ -11,9 +11,9 @@ from gateway.limits.rules import Rule
 from gateway.store.base import Store, Verdict
 
 WARN_AT = 0.8
-_REMEMBERED, _REMEMBERED_FOR = 10_000, 60.0  # alerts that this worker need not offer to the store again, and seconds
+_MAX_RECENT, _RECENT_FOR = 10_000, 60.0  # how many alerts a worker remembers having raised, and for how many seconds
 
-# Takes a name, the event's type and data, and the seconds for which another of that name is dropped.
+# Queues an alert, given its name, type and data, and the seconds for which to drop further alerts of that name.
 Announce = Callable[[str, str, Json, float], Future[object]]
 
 
@@ -24,17 +24,17 @@ class BudgetWatch:
         self._announced: dict[str, float] = {}
 
     def check(self, rules: Sequence[Rule], refused: Mapping[str, int] | None = None) -> None:
-        """Look at the budgets among `rules`, in the background. `refused` has what each was asked for, by name."""
+        """Check the budgets among `rules`, in the background. `refused` has what a refused round needed of each."""
         if budgets := [rule for rule in rules if rule.is_budget]:
-            looking = self._store.charge(
+            reading = self._store.charge(
                 [claim for rule in budgets for claim in (rule.claim(0), reserved_claim(rule, 0))]
             )
-            looking.add_done_callback(partial(self._judge, budgets, refused or {}))
+            reading.add_done_callback(partial(self._alert_if_due, budgets, refused or {}))
 
-    def _judge(self, budgets: list[Rule], refused: Mapping[str, int], looking: Future[Verdict]) -> None:
-        if looking.cancelled() or looking.exception():
-            return  # the next request looks again
-        levels = looking.result().levels
+    def _alert_if_due(self, budgets: list[Rule], refused: Mapping[str, int], reading: Future[Verdict]) -> None:
+        if reading.cancelled() or reading.exception():
+            return  # the next request checks again
+        levels = reading.result().levels
         for rule, level, reserved in zip(budgets, levels[::2], levels[1::2], strict=True):
             used = level.used - reserved.used
             if used >= rule.size * WARN_AT:
@@ -46,9 +46,9 @@ class BudgetWatch:
         name, now = f"{event_type}:{rule.size}:{rule.name}", time.monotonic()
         if self._announced.get(name, 0) > now:
             return
-        if len(self._announced) >= _REMEMBERED:
+        if len(self._announced) >= _MAX_RECENT:
             self._announced.clear()
-        self._announced[name] = now + _REMEMBERED_FOR
+        self._announced[name] = now + _RECENT_FOR
         data = rule.standing(used) | {"user": rule.user, "month": rule.month}
         stored = self._announce(name, event_type, data, rule.window_ms / 1000)
         stored.add_done_callback(partial(self._forget_if_failed, name))

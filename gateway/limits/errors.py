@@ -8,7 +8,7 @@ from gateway.limits.rules import Rule
 from gateway.store.base import Claim, Level
 
 STORE_UNAVAILABLE = "store_unavailable"
-RETRY_SOON_MS = 1000  # for room that comes free when other requests end, which nobody can foretell
+RETRY_SOON_MS = 1000  # the wait to suggest when room comes free only as other requests end
 _HEADERS = {
     kind: [f"x-ratelimit-{part}-{kind}" for part in ("limit", "remaining", "reset")] for kind in ("requests", "tokens")
 }

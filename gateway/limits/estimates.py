@@ -12,7 +12,7 @@ MEDIA_TOKENS = 1000
 _MEDIA_FIELD = re.compile(rb'"(?:url|image_url|file_data|data)"\s*:\s*\Z')
 # How far one answer moves an average. Reserving too little breaks a budget, so a longer answer moves it more.
 _RISE, _FALL = 1 / 2, 1 / 8
-_NO_DOUBT = 0.001
+_MIN_UNCERTAINTY = 0.001
 
 
 class Estimate(Struct, frozen=True):
@@ -30,11 +30,11 @@ class AnswerSizes(Struct):
 
     output: float = 0  # of one choice, in requests that set no maximum
     hidden: float = 0  # the part of an answer that was billed and never sent: hidden reasoning
-    doubt: float = 1  # how little `output` can be trusted: 1 before the first answer, and 0 after about fifty
+    uncertainty: float = 1  # of `output`: 1 before the first answer, and 0 after about fifty
 
     def add_output(self, tokens: float) -> None:
-        self.output = tokens if self.doubt == 1 else _moved(self.output, tokens)
-        self.doubt = self.doubt * (1 - _FALL) if self.doubt > _NO_DOUBT else 0
+        self.output = tokens if self.uncertainty == 1 else _moved(self.output, tokens)
+        self.uncertainty = self.uncertainty * (1 - _FALL) if self.uncertainty > _MIN_UNCERTAINTY else 0
 
     def add_hidden(self, tokens: float) -> None:
         self.hidden = _moved(self.hidden, tokens) if self.hidden else tokens

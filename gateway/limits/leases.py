@@ -10,7 +10,7 @@ RENEW_EVERY = 2.5
 
 
 class Leases:
-    """This process's leases. Its timer keeps it alive until the last is freed, even after a reload."""
+    """This process's leases. The renewal timer keeps this object alive until all are freed, even after a reload."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

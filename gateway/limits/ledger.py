@@ -18,7 +18,7 @@ class Ledger:
         self._leases = Leases(store)
 
     async def charge(self, claims: Sequence[Claim], *, write: bool = False) -> tuple[Verdict | None, Slot]:
-        """The verdict is None if the store is unreachable and `on_error: allow` lets the request through."""
+        """Charge all claims or none. The verdict is None if the store is unreachable and `on_error` is `allow`."""
         slots = [claim.name for claim in claims if not claim.window_ms]
         lease = self.store.new_id() if slots else ""
         charging = self.store.charge(claims, lease, LEASE_LIFE)

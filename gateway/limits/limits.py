@@ -1,8 +1,9 @@
-"""The limits of one version of the config. It makes each request's meter."""
+"""The limits of one version of the config: makes each request's meter, and reports how full the limits are."""
 
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import islice
 
 from gateway.auth.key import Key
 from gateway.auth.principal import Principal
@@ -17,8 +18,8 @@ from gateway.limits.prices import Prices
 from gateway.limits.rules import KeyRules, Rule, for_now, levels_of, tool_rules
 from gateway.store.base import Store
 
-_MODELS_PER_KEY = 100  # whose answer sizes are kept; clients choose the names
-_LOOKS_AT_ONCE = 500  # so that reading many limits does not keep the store from requests
+_MODELS_PER_KEY = 100  # models whose answer sizes are kept. It is bounded since clients choose the names
+_KEYS_AT_ONCE = 500  # keys whose limits are read together, so that a large report does not hold up requests
 
 
 class Limits:
@@ -37,23 +38,19 @@ class Limits:
 
     async def standing(self, keys: Iterable[Key]) -> list[Json]:
         """What is used of each limit of these keys, their teams and the gateway. Raises StoreError."""
-        rows: list[Json] = []
-        seen: set[Rule] = set()
-        rules: list[Rule] = []
-        for count, key in enumerate(keys, 1):
-            rules += [rule for rule in self._of(key)[0].shared.all if rule not in seen]
-            seen.update(self._of(key)[0].shared.all)
-            if count % _LOOKS_AT_ONCE == 0:
-                rows += await self._look(rules)
-                rules = []
-                await asyncio.sleep(0)  # keys with no limits take time too
-        return rows + await self._look(rules)
+        rows: dict[Rule, Json] = {}
+        remaining = iter(keys)
+        while some := list(islice(remaining, _KEYS_AT_ONCE)):
+            rules = list(dict.fromkeys(rule for key in some for rule in self._of(key)[0].shared.all))
+            rows.update(zip(rules, await self._read(rules), strict=True))
+            await asyncio.sleep(0)  # keys with no limits take time too
+        return list(rows.values())
 
     async def user_standing(self, caller: Principal) -> list[Json]:
         """What is used of each of the caller's `user_limits`. Raises StoreError."""
-        return await self._look(self._of(caller.key)[0].of_user(caller))
+        return await self._read(self._of(caller.key)[0].of_user(caller))
 
-    async def _look(self, rules: list[Rule]) -> list[Json]:
+    async def _read(self, rules: list[Rule]) -> list[Json]:
         if not rules:
             return []
         rules = for_now(rules)
@@ -64,7 +61,7 @@ class Limits:
     def _of(self, key: Key) -> tuple[KeyRules, Callable[[str], AnswerSizes]]:
         found = self._by_key.get(key.name)
         if not found or found[0].key_config is not key.config:
-            answer_sizes = found[1] if found else lru_cache(_MODELS_PER_KEY)(_no_answers)
+            answer_sizes = found[1] if found else lru_cache(_MODELS_PER_KEY)(lambda _target: AnswerSizes())
             found = self._by_key[key.name] = KeyRules(key, self._config), answer_sizes
         return found
 
@@ -73,7 +70,3 @@ class Limits:
         if name not in self._by_tool:
             self._by_tool[name] = tool_rules(service, tool_name, self._config.timezone)
         return self._by_tool[name]
-
-
-def _no_answers(_target: str) -> AnswerSizes:
-    return AnswerSizes()

@@ -18,7 +18,7 @@ from gateway.limits.rules import Rule, Rules, for_now, levels_of
 from gateway.store.base import Claim, Level
 from gateway.telemetry.report import Step
 
-_FIRST_POLL, _SLOWEST_POLL = 0.01, 0.1  # seconds between a waiting tool call's tries
+_FIRST_POLL, _SLOWEST_POLL = 0.01, 0.1  # seconds between the checks of a tool call that waits for room
 _MARGIN_WAIT, _MARGIN_POLL = 30.0, 0.5  # how long a round waits for other rounds' margins, and how often it tries
 
 
@@ -35,8 +35,8 @@ class Meter:
         self.counts_tokens = bool(rules.round)
         self.counts_cost = rules.counts_cost
         self.headers: dict[str, str] = {}
-        self.answer_sizes = answer_sizes  # of this key, by the first target of a route
-        self.is_resumed = False  # the request was charged when its background run began
+        self.answer_sizes = answer_sizes  # gives this key's averages for a route's first target
+        self.is_resumed = False  # True for a background run that goes on: its request is not charged again
         self._rules = rules
         self._ledger = ledger
         self._prices = prices
@@ -72,7 +72,7 @@ class Meter:
         return cost / NANOS
 
     def spent_in(self, step: Step, target: str, tokens: Tokens, tier: Json | None = None) -> None:
-        """As `spent`, and also in the step, from which usage, the log and the metrics are drawn."""
+        """Record what was used against the limits, and in the step that feeds usage, the log and the metrics."""
         step.name = target
         step.cost += self.spent(target, tokens, tier)
         step.input_tokens += tokens.input

@@ -19,7 +19,6 @@ _CACHE_WRITE, _CACHE_WRITE_1H, _FAST = 1.25, 2.0, 2.0
 _FAST_BY_MODEL = ((re.compile(r"gpt-5\.5"), 2.5), (re.compile(r"claude-opus-4[-.][67]"), 6.0))
 _PREPAID_PRIORITY = re.compile(r"[^/]*/claude")  # Anthropic's priority tier is capacity bought ahead, not a premium
 
-
 # The profiles that name a provider, with its id in the price lists. Other upstreams are known by their address.
 _PROVIDERS = {name: name for name in ("openai", "anthropic", "deepseek", "mistral", "groq", "openrouter")} | {
     "gemini": "google",
@@ -28,7 +27,7 @@ _PROVIDERS = {name: name for name in ("openai", "anthropic", "deepseek", "mistra
 
 
 class Prices:
-    """The config's prices and, behind them, list prices. Those take a while to load, which a thread does."""
+    """The configured prices, with list prices as the fallback. Those are slow to load, so a thread loads them."""
 
     def __init__(self, config: GatewayConfig) -> None:
         self._configured = config.prices
@@ -52,7 +51,7 @@ class Prices:
             self._loading = asyncio.get_running_loop().run_in_executor(None, self._load)
 
     async def loaded(self) -> None:
-        """A request that comes in a worker's first moments waits here, so that it does not go uncharged."""
+        """Wait until the list prices are loaded, so that a worker's first requests do not go uncharged."""
         if self._unloaded:
             self.start_loading()
             assert self._loading
@@ -80,7 +79,7 @@ class Tokens(Struct, frozen=True):
 
     @classmethod
     def from_usage(cls, usage: Json) -> "Tokens":
-        """`usage` has been through `checked_usage`, which does not look at cache writes."""
+        """Read a `usage` in OpenAI's shape. `checked_usage` has validated all of it but the cache writes."""
         prompt = min(usage["prompt_tokens"], _MOST_TOKENS)
         # Some providers count reasoning in the total only.
         output = min(max(usage.get("completion_tokens", 0), (usage.get("total_tokens") or 0) - prompt), _MOST_TOKENS)

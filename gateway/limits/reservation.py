@@ -29,7 +29,7 @@ class Reservation(Struct, frozen=True):
     margin: int = 0  # the part of `amount` that is there only because few answers have been seen
 
     def claim(self) -> Claim:
-        """Takes all of the amount, but is granted as soon as the needed part fits."""
+        """The claim on the limit. It takes the whole amount, but is granted as soon as the needed part fits."""
         claim = self.rule.claim(self.amount)
         claim.size += min(self.amount - self.needed, self.rule.size)
         return claim
@@ -60,7 +60,7 @@ def in_flight_claims(reservations: Sequence[Reservation], sign: int) -> list[Cla
 
 
 def reserve(rule: Rule, estimate: Estimate, targets: Sequence[str], prices: Prices, sizes: AnswerSizes) -> Reservation:
-    """Cost is reserved at the price of the dearest of the targets."""
+    """What a round reserves under one rule. Cost is reserved at the price of the most expensive target."""
     priced = []
     for target in targets if rule.kind == "cost" else ():
         if not (price := prices.of(target, estimate.input_tokens)):
@@ -80,6 +80,6 @@ def reserve(rule: Rule, estimate: Estimate, targets: Sequence[str], prices: Pric
     prompt = amount(0)
     room = max(0, rule.size - prompt)
     usual = min(amount(sizes.output) - prompt, room)
-    cautious = sizes.doubt and min(amount(_FIRST_ANSWER) - prompt, rule.size * _FIRST_SHARE, room) * sizes.doubt
-    answer = max(usual, int(cautious))
+    cautious = sizes.uncertainty and min(amount(_FIRST_ANSWER) - prompt, rule.size * _FIRST_SHARE, room)
+    answer = max(usual, int(cautious * sizes.uncertainty))
     return Reservation(rule, prompt + answer, prompt + min(usual, int(rule.size * _LAST_SHARE)), answer - usual)

@@ -17,7 +17,7 @@ from gateway.limits.calendar import calendar_of
 from gateway.limits.prices import NANOS
 from gateway.store.base import MAX_AMOUNT, Claim, Level
 
-_LARGEST = MAX_AMOUNT // 2  # so that what is used and what is claimed add up exactly
+_LARGEST = MAX_AMOUNT // 2  # the largest size, so that used plus claimed is still exact in Lua
 _SHORTEST_BUDGET_MS = 3_600_000
 
 
@@ -26,11 +26,11 @@ class Rule(Struct, frozen=True):
 
     scope: str  # "gateway", "key helpdesk", ...
     kind: str  # the field of the config
-    text: str
-    name: str  # in the store. It leaves out the size, so that a new size keeps what was counted
-    size: int  # a cost's is in billionths
+    text: str  # the rate as the config writes it
+    name: str  # its name in the store. That leaves out the size, so that a new size keeps what was counted
+    size: int  # for cost, in billionths
     window_ms: int  # 0 for `concurrent`
-    counts_rounds: bool  # it is on tokens or cost
+    counts_rounds: bool  # True for tokens and cost, which each model round is charged
     timezone: str | None = None  # of a monthly rule
     month: str | None = None  # these two are set by `for_now`
     month_end: float = 0
@@ -42,7 +42,7 @@ class Rule(Struct, frozen=True):
 
     @property
     def is_budget(self) -> bool:
-        """Whether it bounds spending, and not just a pace."""
+        """Whether it is a budget and not a rate limit: monthly, or on tokens or cost for an hour or more."""
         return bool(self.timezone) or (self.counts_rounds and self.window_ms >= _SHORTEST_BUDGET_MS)
 
     def claim(self, amount: int) -> Claim:
@@ -70,7 +70,7 @@ def for_now(rules: list[Rule]) -> list[Rule]:
 
 
 def levels_of(rules: Sequence[Rule], levels: list[Level]) -> list[Level]:
-    """The first levels of a verdict, which belong to `rules`. A month's room all comes back when it ends."""
+    """The levels of `rules`, which come first in a verdict. A monthly one's waits are set to the end of the month."""
     for rule, level in zip(rules, levels, strict=False):
         if rule.month:
             level.reset_ms = max(1, math.ceil((rule.month_end - time.time()) * 1000))
@@ -104,7 +104,7 @@ class KeyRules:
         return Rules(self.shared.all + self.of_user(caller)) if self._each_user else self.shared
 
     def of_user(self, caller: Principal) -> list[Rule]:
-        """Requests that name no end user count as one user's, so that leaving the name out escapes nothing."""
+        """The caller's `user_limits`. Requests that name no user share one set, so that they escape no limit."""
         who = digest(caller.user_id)
         return [structs.replace(rule, name=f"{rule.name}:{who}", user=caller.user) for rule in self._each_user]
 

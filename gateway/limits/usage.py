@@ -16,8 +16,8 @@ from gateway.telemetry.report import Report
 
 FLUSH_EVERY = 1.0
 
-_SHARDS_AT_ONCE = 16  # new in one flush, which bounds its cost however many people are active
-_SAVE_TRIES = 10  # when workers stop together, each try lets one of them through
+_SHARDS_AT_ONCE = 16  # new batches in one flush, which bounds its cost however many people are active
+_SAVE_TRIES = 10  # workers that stop together compete for the same shards, and one wins each try
 # Clients choose model names. A key gets this many in a day, and few of them for names that no upstream answered to.
 _MODELS, _UNANSWERED_MODELS, _NAME_LENGTH = 100, 20, 200
 
@@ -25,7 +25,7 @@ _Caller = tuple[date, str, str | None, str, str | None, tuple[str, str] | str | 
 
 
 class Usage:
-    """Sums are first `_recent`, then `_unsaved` by shard, and then a batch that is sent until the store has it."""
+    """Sums move from `_recent` to `_unsaved` (by shard) to `_batches`, which are resent until the store has them."""
 
     def __init__(self, store: Store, calendar: Callable[[], Calendar]) -> None:
         self._store = store

@@ -13,10 +13,10 @@ from gateway.limits.usage_tables import BY_KEY, BY_USER, MEASURES, Sums, read_fo
 from gateway.store.base import Store
 
 GROUPS = ("day", "key", "team", "model", "user")
-MAX_ROWS = 250_000  # that are held at once
+MAX_ROWS = 250_000  # rows held in memory at once
 
-_PLACES = {"key": (0,), "team": (1,), "model": (2,), "user": (3, 4)}  # in a Subject
-_READS_AT_ONCE, _ROWS_AT_ONCE = 16, 2000  # between turns of the event loop
+_PLACES = {"key": (0,), "team": (1,), "model": (2,), "user": (3, 4)}  # each group's positions in a Subject
+_READS_AT_ONCE, _ROWS_AT_ONCE = 16, 2000  # done before other tasks get a turn
 
 _Groups = dict[tuple[str | None, ...], tuple[int, ...]]
 
@@ -41,7 +41,7 @@ class UsageQuery:
         return [*groups, *(["user_verified"] if "user" in groups else []), *MEASURES, "tokens"]
 
     async def rows(self, store: Store) -> AsyncIterator[Json]:
-        """Oldest first, and then by name. Raises StoreError."""
+        """The report's rows, oldest first and then by name. Raises StoreError."""
         places = [place for name, each in _PLACES.items() if name in self.group_by for place in each]
         by_day, columns = "day" in self.group_by, self.columns
         groups: _Groups = {}
@@ -52,7 +52,8 @@ class UsageQuery:
                 if len(groups) > MAX_ROWS:
                     raise too_many_rows()
             if by_day or day == self.last:
-                for count, group in enumerate(sorted(groups, key=_sortable), 1):
+                ordered = sorted(groups, key=lambda group: "\0".join([name or "" for name in group]))
+                for count, group in enumerate(ordered, 1):
                     yield self._row(columns, (day.isoformat(), *group) if by_day else group, groups[group])
                     if count % _ROWS_AT_ONCE == 0:
                         await asyncio.sleep(0)
@@ -86,7 +87,3 @@ class UsageQuery:
         if "user" in row:
             row["user_verified"] = row["user_verified"] is not None  # it held the person's id
         return row
-
-
-def _sortable(group: tuple[str | None, ...]) -> str:
-    return "\0".join([name or "" for name in group])

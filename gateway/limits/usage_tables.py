@@ -20,7 +20,7 @@ KEPT_DAYS = 400
 MEASURES = ("requests", "input_tokens", "output_tokens", "cached_tokens", "cost", "tool_calls")
 OTHER = "(other)"
 
-# Rows in a record, past which new users count as OTHER. Names that a key merely asserts cannot crowd out people.
+# Rows in a record, past which new users count as OTHER. Asserted names cannot crowd out verified ones.
 ROOM_FOR_ASSERTED, ROOM_FOR_VERIFIED = 2500, 10_000
 
 Subject = tuple[str, str | None, str, str | None, str | None]  # key, team, model, user, and `person_of` the user
@@ -51,7 +51,7 @@ class Batch(Struct):
 
 class _Shard(Struct, array_like=True):
     parts: list[bytes] = []
-    last_batches: dict[str, int] = {}  # each worker's, so that one which is sent again counts once
+    last_batches: dict[str, int] = {}  # each worker's last serial, so that a resent batch counts once
 
 
 _decode_sums = msgspec.msgpack.Decoder(Sums).decode
@@ -78,7 +78,7 @@ async def read_shard(store: Store, name: str) -> Sums:
 
 
 async def save_batch(store: Store, name: str, batch: Batch) -> bool:
-    """Returns False if another write to the shard came first."""
+    """Add the batch to its shard. Returns False if another write to the shard came first."""
     record = await store.get(name)
     shard = _decode_shard(record.value) if record else _Shard()
     if shard.last_batches.get(batch.worker) == batch.serial:

@@ -1,4 +1,4 @@
-"""What a store does. All times are seconds on the store's own clock, and all but FOREVER expires.
+"""The store's interface. Times are seconds on the store's own clock. Everything expires, unless its ttl is FOREVER.
 
 Operations started in one turn of the event loop travel together, in one round trip, and apply in the order in which
 they were started (on a sharded Redis, only those on one key, on one index, or on limits). None takes effect twice.
@@ -74,7 +74,7 @@ class Claim(Struct, array_like=True, gc=False):
     name: str
     size: int
     window_ms: int  # 0 for slots
-    amount: int  # 0 only looks, and is never refused
+    amount: int  # 0 only reads the level, and is never refused
 
 
 class Level(Struct, array_like=True, gc=False):
@@ -87,7 +87,7 @@ class Level(Struct, array_like=True, gc=False):
 
 class Verdict(Struct, array_like=True, gc=False):
     granted: bool
-    stamp: int  # what `settle` finds the charge by
+    stamp: int  # the time of the charge, by which `settle` finds it
     levels: list[Level]
 
 
@@ -99,7 +99,7 @@ class Store(ABC):
         self._serial = itertools.count()
 
     def new_id(self) -> str:
-        """A name for a version or a lease, which no replica will use again."""
+        """An id for a version or a lease, unique across replicas."""
         return f"{self._origin}{next(self._serial):x}"
 
     # Records
@@ -223,7 +223,7 @@ class Store(ABC):
         return self._start("charge", tuple(map(_name, claims)), (claims, lease, _ms(ttl)))
 
     def settle(self, changes: Sequence[Claim], stamp: int) -> Future[None]:
-        """Correct windows, whatever their size: less comes off the charge made at `stamp`, and more counts from now."""
+        """Correct windows, even past their size. A refund comes off the charge at `stamp`; more counts from now."""
         return self._start("settle", tuple(map(_name, changes)), (changes, stamp))
 
     def renew(self, slots: str, leases: Sequence[str], ttl: float) -> Future[None]:

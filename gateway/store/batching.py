@@ -17,8 +17,8 @@ from gateway.store.base import NotApplied, Store, StoreError, StoreFull
 
 log = logging.getLogger("toolway")
 
-MAX_BATCH = 500  # so that no round trip keeps the store from other replicas for long
-STEADY_AFTER = 60  # seconds without a failure after which a store that was full, or came and went, counts as back
+MAX_BATCH = 500  # operations in a round trip, so that none blocks other replicas for long
+STEADY_AFTER = 60  # seconds without a failure after which a store that was full or flapping counts as recovered
 
 
 class StoreOperation(Struct):
@@ -42,7 +42,7 @@ class StoreOperation(Struct):
     def fail(self, error: StoreError) -> None:
         if not self.future.done():
             self.future.set_exception(type(error)(*error.args))  # a shared one would gather every waiter's traceback
-            self.future.exception()  # nobody has to wait for it
+            self.future.exception()  # marks it as retrieved, since a caller need not await it
 
 
 class OutageLog:
@@ -50,19 +50,19 @@ class OutageLog:
 
     def __init__(self) -> None:
         self._in_outage = False
-        self._unsteady = False
+        self._flapping = False
         self._last_failure = -math.inf
 
     def failed(self, error: StoreError) -> None:
         now, full = time.monotonic(), isinstance(error, StoreFull)
         if not self._in_outage:
-            self._in_outage, self._unsteady = True, now < self._last_failure + STEADY_AFTER
+            self._in_outage, self._flapping = True, now < self._last_failure + STEADY_AFTER
             log.warning("The store is %s: %s", "full" if full else "unreachable", error)
-        self._unsteady |= full
+        self._flapping |= full
         self._last_failure = now
 
     def succeeded(self) -> None:
-        if self._in_outage and (not self._unsteady or time.monotonic() > self._last_failure + STEADY_AFTER):
+        if self._in_outage and (not self._flapping or time.monotonic() > self._last_failure + STEADY_AFTER):
             self._in_outage = False
             log.warning("The store is back.")
 
@@ -78,7 +78,7 @@ class BatchingStore(Store):
 
     @abstractmethod
     async def _apply(self, batch: list[StoreOperation]) -> None:
-        """Resolve the operations. Those left when StoreError is raised fail with it."""
+        """Send the batch and resolve its operations. If it raises StoreError, the unresolved ones fail with that."""
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
@@ -106,7 +106,7 @@ class BatchingStore(Store):
         return operation.future
 
     def _prepend(self, operations: Iterable[StoreOperation]) -> None:
-        """Have these lead the next batch. Call it only while a batch is being applied."""
+        """Put these at the front of the next batch. Call it only while a batch is being applied."""
         self._waiting.extendleft(operations)
 
     async def _send_all(self) -> None:
@@ -133,12 +133,12 @@ class BatchingStore(Store):
         self._outages.failed(error)
         for operation in batch:
             self._fail(operation, error)
-        # What piled up behind a store that hangs has waited long enough, and would now wait as long again.
+        # After a timeout, also fail the queued operations, which would otherwise wait through a second timeout.
         while self._waiting and isinstance(error.__cause__, TimeoutError):
             self._fail(self._waiting.popleft(), NotApplied(*error.args))
 
     def _fail(self, operation: StoreOperation, error: StoreError) -> None:
-        """A cleanup that has not succeeded goes again with the next batch."""
+        """Fail the operation. If it is a cleanup, also send it again with the next batch."""
         operation.fail(error)
         if operation.is_cleanup and not operation.applied:
             self._failed_cleanups.append(operation)

@@ -1,4 +1,4 @@
-"""The version that journals, approvals, cache entries and memory carry."""
+"""The format version that journals, approvals, cache entries, sessions and memory carry."""
 
 from typing import TypeVar
 

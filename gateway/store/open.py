@@ -1,4 +1,4 @@
-"""From the config's `store` to a Store."""
+"""Opens the store that the config names."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ _REDIS_SCHEMES = [f"{scheme}{topology}" for topology in ("", "+sentinel", "+clus
 
 
 def open_store(config: StoreConfig | None) -> Store:
-    """Touches nothing until the first operation. Raises ValueError for a URL that cannot be right."""
+    """The store, which connects at its first operation. Raises ValueError for a malformed URL."""
     config = config or StoreConfig()
     if not config.url:
         state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")

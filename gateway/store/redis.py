@@ -17,8 +17,8 @@ from gateway.store.redis_script import READERS, SCRIPT, SHA, arguments_of, keys_
 DEFAULT_MAX_CONTENT = 256 << 20
 
 _FORMAT_LIFE_MS = 400 * 86_400_000
-_TICKS_TO_CONNECT = 115  # beyond those for a reply
-_BYTES_PER_TICK = 128 << 10  # that a slow network is trusted to carry
+_TICKS_TO_CONNECT = 115  # added to the timeout (see TickTimeout) while connecting
+_BYTES_PER_TICK = 128 << 10  # a batch gets one more tick for each so many bytes, for slow networks
 
 
 class RedisStore(BatchingStore):
@@ -61,7 +61,7 @@ class RedisStore(BatchingStore):
             raise NotApplied(*failure.args) from failure.__cause__
 
     async def _shake_hands(self) -> StoreError | None:
-        """Runs on each new connection, since the server that answers now may hold other data than the last."""
+        """Reconnect, and read the data's format and `maxmemory`, which may differ after a failover."""
         await self._link.reset()
         handshake = StoreOperation("handshake", (), (_FORMAT_LIFE_MS,))
         try:
@@ -124,7 +124,7 @@ class RedisStore(BatchingStore):
     def _resolve(
         self, group: list[StoreOperation], results: list[Any], content_changes: bytes | None
     ) -> list[StoreOperation]:
-        """Returns the operations that did not fit the call. Work on content in other slots joins the next batch."""
+        """Resolve a call's operations and return those that did not fit it. Evictions join the next batch."""
         for operation, result in zip(group, results, strict=False):
             read = READERS.get(operation.kind)
             operation.resolve(read(result) if read and result is not None else result)

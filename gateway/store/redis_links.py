@@ -21,11 +21,11 @@ REDIS_ERRORS = (RedisError, RedisClusterException, OSError)
 TICK = 0.02
 REPLY_TICKS = 35  # after this many with no answer, Redis counts as unreachable
 
-_CLUSTER_CALLS = 64  # under way at once, which is within each node's pool
+_CLUSTER_CALLS = 64  # calls under way at once, which must fit each node's connection pool
 
 
 class TickTimeout:
-    """How long Redis may take. It counts ticks, so that time in which the event loop was blocked does not count."""
+    """A timeout that counts short timer ticks, so that time in which the event loop was blocked does not count."""
 
     def __init__(self, extra_ticks: int = 0) -> None:
         self._ticks = -extra_ticks
@@ -50,7 +50,7 @@ class TickTimeout:
 
 
 class ServerLink:
-    """One bare connection, since only one round trip is under way at a time. There is no pool to run out of."""
+    """A link to one server. It needs no pool, since only one round trip is under way at a time."""
 
     def __init__(self, address: Address, options: Options) -> None:
         self._address = address
@@ -81,7 +81,7 @@ class ServerLink:
         return replies
 
     async def describe(self) -> list[dict[str, Any]]:
-        """What `_description` tells of every master."""
+        """Each master's INFO and `appendfsync`."""
         async with Redis.from_pool(_pool(self._address, self._options)) as client:
             return [await _description(client)]
 
@@ -93,7 +93,7 @@ class ServerLink:
             return True
 
     async def reset(self) -> None:
-        """Look for Redis anew at the next command."""
+        """Disconnect, so that the next command finds the server and connects again."""
         connection, self._connection = self._connection, None
         if connection:
             await connection.disconnect(nowait=True)

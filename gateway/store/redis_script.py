@@ -11,7 +11,7 @@ import msgspec
 from gateway.store.base import BUCKETS, FOREVER, FORMAT, QUEUE_LIFE_MS, Entry, Leased, Record, Tail, Verdict
 from gateway.store.batching import StoreOperation
 
-MAX_BYTES = 4 << 20  # of values in one call or reply, give or take the last one
+MAX_BYTES = 4 << 20  # of values in one call or reply; the last value may pass it
 
 _PARTS = ("start", "records", "indexes", "queues", "trails", "limits", "content", "finish")
 _CONSTANTS = {
@@ -92,5 +92,5 @@ def arguments_of(prefix: str, batch: list[StoreOperation], max_content: int | No
             size += sum(map(len, operation.values))
             if size > MAX_BYTES:
                 break
-    declared = dict.fromkeys(keys)  # each argument is dear in redis-py
+    declared = dict.fromkeys(keys)  # each argument is slow in redis-py
     return [len(declared), *declared, _encode((max_content or False, listed, keys)), *values], size

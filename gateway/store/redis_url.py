@@ -1,4 +1,4 @@
-"""From a Redis URL to a link, with its login and TLS."""
+"""Parses a Redis URL into a link, with its login and TLS settings."""
 
 import ssl
 from contextlib import suppress
@@ -19,7 +19,7 @@ _NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP ad
 
 
 def link_to(url: str) -> Link:
-    """Raises ValueError, which never quotes the URL, since that may hold a password."""
+    """The link for a URL. Raises ValueError, which never quotes the URL, since that may hold a password."""
     parts = urlsplit(url)
     scheme, _, topology = parts.scheme.partition("+")
     query = dict(parse_qsl(parts.query))
@@ -35,7 +35,7 @@ def link_to(url: str) -> Link:
     options = common | {
         "username": unquote(parts.username or "") or None,
         "password": unquote(parts.password or "") or None,
-        "socket_timeout": None,  # the store keeps the time
+        "socket_timeout": None,  # TickTimeout bounds both
         "socket_connect_timeout": None,
     }
     if topology == "cluster":
@@ -69,7 +69,7 @@ def _database(path: list[str]) -> int:
 
 
 def _tls_connection_class(query: dict[str, str], url_hosts: list[str]) -> type[SSLConnection]:
-    """Cluster and Sentinel give their servers as IP addresses, for which few certificates are issued."""
+    """A TLS connection class that suits Cluster and Sentinel, which name servers by IP, as few certificates do."""
     settings: Options = {name: value for name, value in query.items() if name in _TLS_OPTIONS}
     check_hostname = settings.get("ssl_check_hostname", "true").lower()
     if check_hostname not in ("true", "false"):

@@ -13,11 +13,11 @@ from gateway.store.sqlite_operations import Transaction
 from gateway.store.sqlite_schema import migrate, read_format
 
 DEFAULT_MAX_CONTENT = 4 << 30
-LOCK_WAIT = 2.0  # for another worker's transaction
+LOCK_WAIT = 2.0  # seconds to wait for another worker's transaction
 SWEEP_EVERY = 10.0
 
 _READS = {"get", "tail", "entries", "scan", "counts"}
-# The rest survives a crash of the process, but maybe not one of the machine.
+# These are synced to disk. Other writes survive a crash of the process, but maybe not one of the machine.
 _DURABLE = {"put", "enter", "take", "schedule", "record"}
 
 

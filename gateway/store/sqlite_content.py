@@ -18,12 +18,12 @@ class ContentLedger:
         self._added = 0
 
     def account(self, table: Literal["record", "entry"], key: str | int, size: int | None) -> None:
-        """List a row as the newest content, or (for None) as content no longer."""
+        """List a row as the newest content or, if `size` is None, take it off the list."""
         self._sql(f"DELETE FROM content WHERE {table} = ?", (key,))
         if size is not None:
             size += _ITEM_OVERHEAD
             self._added += size
-            # What could never fit goes first, so that it takes nothing else with it.
+            # An item over the whole limit is evicted first, so that it pushes nothing else out.
             place = "(SELECT min(place) - 1 FROM content)" if size > self._limit else "NULL"
             statement = f"INSERT INTO content (place, prefix, size, {table}) VALUES ({place}, ?, ?, ?)"
             self._sql(statement, (self._prefix, size, key))

@@ -18,7 +18,7 @@ _SWEEP_ROWS = 1000
 
 
 class Transaction:
-    """One batch, at one moment. It reads and writes each window once."""
+    """Applies one batch, all at the same clock time. It reads and writes each window once."""
 
     def __init__(self, database: sqlite3.Connection, prefix: str, max_content: int) -> None:
         self._sql = database.execute

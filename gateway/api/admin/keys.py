@@ -27,7 +27,7 @@ from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.store.base import NotApplied, StoreError
 
-_MAX_SECRETS = 5  # that are in their overlap at once
+_MAX_SECRETS = 5  # earlier secrets of one key that still work, during their overlaps
 
 
 def _require_manager(key: Key) -> None:
@@ -121,12 +121,14 @@ async def revoke_key(name: str, gateway: CurrentGateway, manager: CurrentPrincip
 async def _change(
     gateway: Gateway, by: Principal, status: str, make: Callable[[], StoredKey], *fields: str
 ) -> StoredKey:
-    """Store a change, even if the client leaves. Its audit entry goes ahead of it, and says `unknown` until it ends."""
+    """Store a change, even if the client leaves. Its audit entry is stored first, as `unknown`, and then updated."""
     audit, entry_id, entry = gateway.snapshot.services.audit, new_id(time.time()), None
 
     def make_and_audit() -> StoredKey:
         nonlocal entry
-        _require_manager(gateway.snapshot.keys.current(by.key.name, by.person, by.credential))  # it may have just ended
+        _require_manager(
+            gateway.snapshot.keys.current(by.key.name, by.person, by.credential)
+        )  # it may be revoked by now
         key, user = make(), by.person.name if by.person else None
         entry = KeyEntry(entry_id, "unknown", key.name, key.fields.get("team"), list(fields), by.key.name, user)
         audit.put(entry, replace=False)

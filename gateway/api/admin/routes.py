@@ -1,4 +1,4 @@
-"""What a key may use, and how the gateway is."""
+"""Lists the models and tools that a key may use, and serves the health checks and metrics."""
 
 from fastapi import APIRouter, Response
 
@@ -52,7 +52,7 @@ async def alive() -> Json:
 
 @health.api_route("/readyz", methods=["GET", "HEAD"])
 async def ready(gateway: CurrentGateway) -> Json:
-    """Blind to upstreams and the store, whose outage must not take every replica out of service."""
+    """Readiness. It ignores upstreams and the store, whose outage must not take every replica out of service."""
     if not gateway.runs.ready:
         raise shutting_down()
     return {"status": "ok"}

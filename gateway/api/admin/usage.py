@@ -1,4 +1,4 @@
-"""What has been used, and what is left of the limits."""
+"""`GET /v1/usage`: what has been used, and what is left of the limits."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -40,7 +40,7 @@ async def show_usage(
 ) -> Response:
     refuse_repeats(request, but="group_by")
     first, last = _span(asked, gateway.calendar().day().date)
-    query = _confined(UsageQuery(first, last, _groups(asked.group_by), asked.key, asked.team), caller)
+    query = _restricted(UsageQuery(first, last, _groups(asked.group_by), asked.key, asked.team), caller)
     await gateway.usage.save()
     if asked.format == "csv":
         return await csv_response("usage", query.columns, query.rows(gateway.store))
@@ -53,7 +53,7 @@ async def show_usage(
     return json_response({"object": "list", "from": first, "to": last, "data": rows, "limits": limits})
 
 
-def _confined(query: UsageQuery, caller: Principal) -> UsageQuery:
+def _restricted(query: UsageQuery, caller: Principal) -> UsageQuery:
     """Narrows the query to what the caller may see."""
     key = caller.key
     if key.config.admin:

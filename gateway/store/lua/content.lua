@@ -26,7 +26,7 @@ local function account(ledger, changes, limit)
     local id, size, ttl_ms = unpack(change)
     total, size = total - unlist(ledger, id), size + ITEM_OVERHEAD + ID_COPIES * #id
     if ttl_ms > 0 then
-      -- What could never fit goes first, so that it takes nothing else with it.
+      -- An item over the whole limit is evicted first, so that it pushes nothing else out.
       call('ZADD', ledger.order, size > limit and 0 or math.max(now, top_score(ledger.order) + 1), id)
       call('ZADD', ledger.expiry, now + ttl_ms * 1000, id)
       call('HSET', ledger.sizes, id, size)
