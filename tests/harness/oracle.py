@@ -44,13 +44,17 @@ def judge(intents):
 
 
 def bugs(findings):
-    """The findings that no ambiguity excuses. A refusal is one only if the request had a user or a key."""
+    """The findings that no ambiguity excuses.
 
-    def is_spared(intent):
-        return intent.key or (intent.user and not intent.clock_steps)
+    A refusal is one if the request had a key. With a user it is too, unless a clock was set or an equal try got a 400.
+    """
 
-    decidable = (each for each in findings if each.case == DECIDABLE)
-    return [each for each in decidable if each.kind != REFUSED or is_spared(each.culprit.intent)]
+    def is_spared(finding):
+        intent = finding.culprit.intent
+        got_400 = any(made.status == 400 for each in finding.equals if not each.key for made in each.tries)
+        return intent.key or (intent.user and not intent.clock_steps and not got_400)
+
+    return [each for each in findings if each.case == DECIDABLE and (each.kind != REFUSED or is_spared(each))]
 
 
 def table(findings):

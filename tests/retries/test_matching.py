@@ -269,6 +269,29 @@ def test_an_unnamed_retry_is_refused_for_a_minute_after_an_equal_request_got_a_4
     assert run_scenario(scenario) == expected
 
 
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("answered 400", REFUSED),  # if the 400 got lost, a replay would claim a write that was never made
+        ("400 answered 400", REFUSED),
+        ("400 answered", REPLAYED),
+        ("answered 400 minute", REPLAYED),
+    ],
+)
+def test_a_named_retry_is_not_given_an_answer_from_before_an_equal_requests_400(run_scenario, before, expected):
+    async def scenario(requests):
+        steps = {
+            "answered": requests.answered,
+            "400": lambda: requests.failed_before_writing(400),
+            "minute": lambda: asyncio.sleep(MINUTE + 5),
+        }
+        for step in before.split():
+            await steps[step]()
+        return await requests.outcome(marked=True)
+
+    assert run_scenario(scenario, "ann") == expected
+
+
 @pytest.mark.parametrize(("user", "otherwise"), [("ann", REPLAYED), (None, REFUSED)])
 class TestDueRetries:
     @pytest.mark.parametrize("late", [False, True])

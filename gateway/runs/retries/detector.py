@@ -9,7 +9,7 @@ from gateway.core.errors import ApiError
 from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Journal
-from gateway.runs.retries.errors import PossibleDuplicate, invites_retry
+from gateway.runs.retries.errors import NAME_THE_USER, USE_A_KEY, PossibleDuplicate, invites_retry
 from gateway.runs.retries.listing import OwnListing
 from gateway.runs.retries.lists import ANSWERED, BROKEN, OVERTAKING, TryLists
 from gateway.runs.retries.table import MARKED_WINDOW, RETRY_GRACE, decide
@@ -75,7 +75,7 @@ class RetryDetector:
             if found:
                 return found
             if action == "refuse":
-                raise PossibleDuplicate
+                raise PossibleDuplicate(advice=USE_A_KEY if new.named else NAME_THE_USER)
             on_wait()
             await backoff.pause()
 
@@ -140,7 +140,7 @@ class RetryDetector:
         if self._is_retry:
             return
         if not invites_retry(error):
-            if not new.named:
+            if not (new.named and self._seeks_original):  # which may itself be the retry of a try that wrote
                 await self._lists.note_rejection()
             return
         # A marked try may repeat one that wrote. So its failure makes no retry due, and only passes on one that was.

@@ -3,12 +3,12 @@
 from gateway.core.errors import CLIENT_LEFT, ApiError
 
 _CANNOT_TELL = "The gateway cannot tell whether this one is its retry"
-_NAME_THE_USER = "Requests that name their `user` or carry an Idempotency-Key are spared this."
-_USE_A_KEY = "Requests that carry an Idempotency-Key are spared this."
+NAME_THE_USER = "Requests that name their `user` or carry an Idempotency-Key are spared this."
+USE_A_KEY = "Requests that carry an Idempotency-Key are spared this."
 
 
 class PossibleDuplicate(ApiError):
-    def __init__(self, why: str = _CANNOT_TELL, advice: str = _NAME_THE_USER) -> None:
+    def __init__(self, why: str = _CANNOT_TELL, advice: str = NAME_THE_USER) -> None:
         message = (
             f"An equal request came to a write, which may already have happened. {why}. Nothing was sent. {advice}"
         )
@@ -25,7 +25,7 @@ class PossibleDuplicate(ApiError):
     @classmethod
     def after_overload(cls) -> "PossibleDuplicate":
         why = "The gateway has just turned requests away unread, so it cannot tell whether this one is its retry"
-        return cls(why, _USE_A_KEY)
+        return cls(why, USE_A_KEY)
 
 
 def invites_retry(error: ApiError) -> bool:

@@ -74,6 +74,7 @@ class TryLists:
         return self._store.take(self._index(_DUE))
 
     def note_rejection(self) -> asyncio.Future[None]:
+        self._store.enter(self._root, _REJECTED, None, 0)  # so that its age counts from now
         return self._store.enter(self._root, _REJECTED, b"1", RETRY_GRACE)
 
     # Reading

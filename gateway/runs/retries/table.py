@@ -73,7 +73,8 @@ def _after_running_or_answered(new: NewTry, earlier: EarlierTries, found: Earlie
     # A try that came after this one cannot be the one that it repeats. It may be a further retry, which has overtaken.
     has_overtaken = any(each.record.journal == found.record.journal for each in earlier.overtaking)
     is_unrelated = found.arrived_after(new.arrived) and not has_overtaken
-    return Decision("join", found) if new.named and not is_unrelated else _REFUSE
+    may_retry_another = earlier.rejected_at is not None and not found.arrived_after(earlier.rejected_at)
+    return Decision("join", found) if new.named and not (is_unrelated or may_retry_another) else _REFUSE
 
 
 def _if_due_was_served(new: NewTry, earlier: EarlierTries) -> Decision | None:
