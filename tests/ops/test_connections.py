@@ -1,16 +1,17 @@
-"""Clients that dawdle, against a real server whose patience is shortened."""
+"""Slow, idle and malformed clients, against a real server whose clock the test moves."""
 
 import asyncio
 import json
 import resource
 import socket
+from unittest.mock import Mock
 
 import pytest
 import uvicorn
 
 from gateway.server import connections
 from gateway.server.connections import ClientConnection, Connections
-from tests.harness.backend import PATIENCE
+from tests.harness.backend import PATIENCE, until
 
 GET = b"GET / HTTP/1.1\r\nhost: x\r\n\r\n"
 
@@ -19,46 +20,74 @@ def post(length, path=b"/"):
     return b"POST %b HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n" % (path, length)
 
 
-async def settle():
-    """Many short waits, since a busy machine may give a long one only a single turn of the event loop."""
-    for _ in range(20):
-        await asyncio.sleep(0.001)
+class Client:
+    """A client's connection, with a spy on the server's end of it."""
+
+    def __init__(self, reader, writer, server_end):
+        self.reader, self.writer, self._server_end, self._sent = reader, writer, server_end, 0
+
+    @property
+    def is_open(self):
+        return not self._server_end.connection_made.call_args.args[0].is_closing()
+
+    async def send(self, data):
+        """Returns once the server has read it, or has closed the connection."""
+        self.writer.write(data)
+        self._sent += len(data)
+        reads = self._server_end.data_received.call_args_list
+        await until(lambda: sum(len(read.args[0]) for read in reads) == self._sent or not self.is_open)
+
+    async def answer(self):
+        return await asyncio.wait_for(self.reader.readuntil(b"0\r\n\r\n"), PATIENCE)
+
+    async def rest(self):
+        """All that comes before the server closes."""
+        return await asyncio.wait_for(self.reader.read(), PATIENCE)
+
+    async def refusal(self):
+        head, _, body = (await self.rest()).partition(b"\r\n\r\n")
+        assert b"x-request-id: req_" in head
+        return int(head.split()[1]), json.loads(body)["error"]["code"]
 
 
 class Site:
+    """A small ASGI app, the connections to it, and their clock."""
+
     def __init__(self):
-        self.left = asyncio.Event()
+        self.now, self.uploaded, self.saw_disconnect = 0, b"", False
         self.release = asyncio.Event()
         self.state = Connections(max_waiting=5)
-        self.writers = []
-        self.uploaded = b""
+        self.config = uvicorn.Config(self, log_config=None, interface="asgi3")
+        self.clients, self._accepted = [], asyncio.Queue()
 
     async def __call__(self, scope, receive, send):
         more = scope["path"] != "/refuse"
         while more:
             message = await receive()
             if message["type"] == "http.disconnect":
-                return self.left.set()
+                self.saw_disconnect = True
+                return
             self.uploaded += message["body"]
             more = message["more_body"]
         if scope["path"] == "/held":
             await self.release.wait()
         await send({"type": "http.response.start", "status": 200})
         await send({"type": "http.response.body", "body": b"x" * (16 << 20 if scope["path"] == "/big" else 1)})
-        return None
+
+    def accept(self):
+        self._accepted.put_nowait(server_end := Mock(wraps=ClientConnection(self.config, self.state, {})))
+        return server_end
 
     async def connect(self, data=b""):
-        reader, writer = await asyncio.open_connection(*self.address)
-        self.writers.append(writer)
-        writer.write(data)
-        await settle()
-        return reader, writer
+        streams, server_end = await asyncio.open_connection(*self.address), await self._accepted.get()
+        await until(lambda: server_end.connection_made.called)
+        self.clients.append(client := Client(*streams, server_end))
+        await client.send(data)
+        return client
 
-    async def pass_time(self, seconds):
-        await settle()
+    def pass_time(self, seconds):
         self.now += seconds
         self.state.sweep()
-        await settle()
 
     def monotonic(self):
         return self.now
@@ -67,147 +96,131 @@ class Site:
 @pytest.fixture
 async def site(monkeypatch):
     site = Site()
-    site.now = 0
     monkeypatch.setattr(connections, "time", site)
-    config = uvicorn.Config(site, log_config=None, interface="asgi3", timeout_keep_alive=connections.KEEP_ALIVE)
-    loop = asyncio.get_running_loop()
-    async with await loop.create_server(lambda: ClientConnection(config, site.state, {}), "127.0.0.1", 0) as server:
+    async with await asyncio.get_running_loop().create_server(site.accept, "127.0.0.1", 0) as server:
         site.address = server.sockets[0].getsockname()
         yield site
         site.release.set()
-        for transport in [end.transport for end in [*site.writers, *site.state.connections]]:
-            transport.abort()
-        await asyncio.gather(*site.state.tasks, asyncio.sleep(0.01))
+        for end in [*(client.writer for client in site.clients), *site.state.connections]:
+            end.transport.abort()
+        await until(lambda: not site.state.connections and not site.state.tasks)
 
 
-async def refusal(reader):
-    reply = await asyncio.wait_for(reader.read(), PATIENCE)
-    head, _, body = reply.rpartition(b"HTTP/1.1 ")[2].partition(b"\r\n\r\n")
-    assert b"x-request-id: req_" in head
-    return int(head[:3]), json.loads(body)["error"]["code"]
-
-
-async def answer(reader):
-    return await asyncio.wait_for(reader.readuntil(b"0\r\n\r\n"), PATIENCE)
-
-
-@pytest.mark.parametrize("before", [b"", GET], ids=["first request", "later request"])
+@pytest.mark.parametrize("reused", [False, True], ids=["first request", "later request"])
 @pytest.mark.parametrize("start", [b"GET / HTTP/1.1\r\nx: ", post(1000)], ids=["headers", "body"])
-async def test_a_request_that_drips_is_cut_off(site, before, start):
-    reader, writer = await site.connect(before)
-    writer.write(start)
+async def test_a_request_that_comes_byte_by_byte_is_cut_off(site, reused, start):
+    client = await site.connect()
+    if reused:
+        await client.send(GET)
+        await client.answer()
+    await client.send(start)
     for _ in range(3):
-        assert site.state.connections
-        writer.write(b"a")
-        await site.pass_time(11)
-    assert await refusal(reader) == (408, "request_timeout")
-    assert site.left.is_set() == start.startswith(b"POST")
+        assert client.is_open
+        await client.send(b"a")
+        site.pass_time(11)
+    assert await client.refusal() == (408, "request_timeout")
+    assert site.saw_disconnect == start.startswith(b"POST")
 
 
 async def test_a_long_upload_that_keeps_moving_is_served(site):
-    reader, writer = await site.connect(post(5 * 100_000))
+    client = await site.connect(post(5 * 100_000))
     for _ in range(5):
-        writer.write(b"a" * 100_000)
-        await site.pass_time(20)
-    assert b"200 OK" in await answer(reader)
+        await client.send(b"a" * 100_000)
+        site.pass_time(20)
+    assert b"200 OK" in await client.answer()
 
 
 async def test_a_fast_start_buys_no_time_to_stall(site):
-    reader, _ = await site.connect(post(10**6) + b"a" * 50_000)
-    await site.pass_time(31)
-    assert await refusal(reader) == (408, "request_timeout")
+    client = await site.connect(post(10**6) + b"a" * 50_000)
+    site.pass_time(31)
+    assert await client.refusal() == (408, "request_timeout")
 
 
 async def test_a_refused_request_cannot_upload_for_ever(site):
-    reader, writer = await site.connect(post(10**12, b"/refuse"))
-    await answer(reader)
+    client = await site.connect(post(10**12, b"/refuse"))
+    await client.answer()
     for _ in range(2):
-        writer.write(b"a" * 100_000)
-        await site.pass_time(20)
-    assert await asyncio.wait_for(reader.read(), PATIENCE) == b""
+        await client.send(b"a" * 100_000)
+        site.pass_time(20)
+    assert await client.rest() == b""
 
 
-async def test_endless_headers_are_refused(site):
-    reader, _ = await site.connect(b"GET / HTTP/1.1\r\nx: " + b"a" * connections.MAX_HEAD)
-    assert await refusal(reader) == (431, "headers_too_large")
+@pytest.mark.parametrize(
+    ("sent", "refusal"),
+    [
+        (b"GET / HTTP/1.1\r\nx: " + b"a" * connections.MAX_HEAD, (431, "headers_too_large")),
+        (b"hello there\r\n\r\n", (400, "invalid_http")),
+        (b"CONNECT / HTTP/1.1\r\nhost: x\r\n\r\n", (400, "invalid_http")),
+    ],
+    ids=["endless headers", "not HTTP", "a tunnel"],
+)
+async def test_a_malformed_request_gets_an_error_in_the_usual_form(site, sent, refusal):
+    assert await (await site.connect(sent)).refusal() == refusal
 
 
-@pytest.mark.parametrize("extra", [b"", b"connection: upgrade\r\nupgrade: h2c\r\n"])
-async def test_requests_cannot_be_piled_up_on_one_line(site, extra):
-    await site.connect(post(0, b"/held") + (GET[:-2] + extra + b"\r\n") * 200)
-    assert not site.state.connections
+@pytest.mark.parametrize("extra", [b"", b"connection: upgrade\r\nupgrade: h2c\r\n"], ids=["plain", "upgrades"])
+async def test_too_many_pipelined_requests_close_the_connection(site, extra):
+    client = await site.connect(post(0, b"/held") + (GET[:-2] + extra + b"\r\n") * 200)
+    assert not client.is_open
 
 
-@pytest.mark.parametrize("said", [b"", b"\r\n", GET])
-async def test_an_idle_line_outlasts_a_load_balancers_and_then_closes(site, said):
-    await site.connect(said)
-    await site.pass_time(605)
-    assert site.state.connections
-    await site.pass_time(20)
-    assert not site.state.connections
+@pytest.mark.parametrize("sent", [b"", b"\r\n", GET], ids=["nothing", "a blank line", "a request"])
+async def test_an_idle_connection_outlasts_a_load_balancers_and_then_closes(site, sent):
+    client = await site.connect(sent)
+    if sent == GET:
+        await client.answer()
+    site.pass_time(605)
+    assert client.is_open
+    site.pass_time(20)
+    assert await client.rest() == b""
 
 
-async def test_idle_lines_make_way_but_a_run_is_never_hurried(site):
-    running, _ = await site.connect(post(0, b"/held"))
-    idle = [(await site.connect())[0] for _ in range(8)]
-    await site.pass_time(0)
-    assert [reader.at_eof() for reader in idle] == [True] * 3 + [False] * 5
-    await site.pass_time(3600)
+async def test_the_oldest_idle_connections_make_room_but_a_run_is_never_cut_off(site):
+    running = await site.connect(post(0, b"/held"))
+    idle = [await site.connect() for _ in range(8)]
+    assert [client.is_open for client in idle] == [False] * 3 + [True] * 5
+    site.pass_time(3600)
     site.release.set()
-    assert b"200 OK" in await answer(running)
+    assert b"200 OK" in await running.answer()
 
 
 async def test_a_reader_is_dropped_only_once_it_stops_reading(site):
-    reader, writer = await site.connect()
-    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-    writer.write(post(0, b"/big"))
+    client = await site.connect()
+    client.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    await client.send(post(0, b"/big"))
     for _ in range(2):
-        await reader.readexactly(4 << 20)
-        await site.pass_time(61)
-        assert site.state.connections
-    await site.pass_time(61)
-    await site.pass_time(61)
-    assert not site.state.connections
-
-
-async def test_what_is_not_http_is_refused_like_anything_else(site):
-    reader, _ = await site.connect(b"hello there\r\n\r\n")
-    assert await refusal(reader) == (400, "invalid_http")
+        await client.reader.readexactly(4 << 20)
+        site.pass_time(61)
+        assert client.is_open
+    site.pass_time(61)
+    await until(lambda: not site.state.connections)
 
 
 @pytest.mark.parametrize("cut", [20, -4, -2, None])
 async def test_an_offer_to_upgrade_is_ignored_and_the_body_kept(site, cut):
     request = post(4)[:-2] + b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n\r\nbody"
-    reader, writer = await site.connect()
+    client = await site.connect()
     for _ in range(2):
-        writer.write(request[:cut])
-        await settle()
-        writer.write(request[cut:] if cut else b"")
-        assert b"200 OK" in await answer(reader)
+        await client.send(request[:cut])
+        await client.send(request[cut:] if cut else b"")
+        assert b"200 OK" in await client.answer()
     assert site.uploaded == b"bodybody"
 
 
-async def test_a_tunnel_is_refused(site):
-    reader, _ = await site.connect(b"CONNECT / HTTP/1.1\r\nhost: x\r\n\r\n")
-    assert await refusal(reader) == (400, "invalid_http")
-
-
 async def test_a_request_that_came_in_time_is_served_by_a_worker_that_was_busy(site):
-    reader, writer = await site.connect()
-    writer.write(GET)
-    site.now += 700
-    site.state.sweep()  # before the event loop has read it
-    assert b"200 OK" in await answer(reader)
+    client = await site.connect()
+    client.writer.write(GET)
+    site.pass_time(700)  # before the event loop has read it
+    assert b"200 OK" in await client.answer()
 
 
-async def test_an_idle_line_is_closed_by_a_worker_that_can_open_no_more_files(site):
-    reader, _ = await site.connect(GET)
-    await answer(reader)
-    site.now += 700
+async def test_an_idle_connection_is_closed_by_a_worker_that_can_open_no_more_files(site):
+    client = await site.connect(GET)
+    await client.answer()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, hard))
     try:
-        site.state.sweep()
+        site.pass_time(700)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    assert await asyncio.wait_for(reader.read(), PATIENCE) == b""
+    assert await client.rest() == b""

@@ -21,7 +21,9 @@ MOST_RUNS = 5000
 SITE = Path(__file__).parents[2] / "deploy/nginx.conf"
 
 
-class Moment(Gate):
+class Latency(Gate):
+    """Slows each reply, so that a restart finds runs open."""
+
     async def wait(self):
         await asyncio.sleep(0.1)
 
@@ -50,11 +52,11 @@ def refund_then_confirm(seen):
     order = messages[0]["content"]
     if messages[-1]["role"] == "user":
         return calls(call("refund", order=order))
-    return Say(f"Order {order} is refunded.", pause=Moment())
+    return Say(f"Order {order} is refunded.", pause=Latency())
 
 
 async def refund(_):
-    await Moment().wait()
+    await Latency().wait()
     return {"refunded": True}
 
 
