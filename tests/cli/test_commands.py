@@ -1,3 +1,5 @@
+"""`toolway init`, `check`, `keygen` and `--help`."""
+
 import re
 import socket
 import subprocess
@@ -19,7 +21,6 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def starter(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     assert toolway("init").exit_code == 0
@@ -82,7 +83,7 @@ def test_errors_of_every_stage_come_in_one_report(starter, monkeypatch, command)
     )
 
 
-def test_with_no_config_the_way_to_one_is_shown(tmp_path):
+def test_a_missing_config_points_to_toolway_init(tmp_path):
     result = toolway("serve", "-c", tmp_path / "absent.yaml")
     assert (result.exit_code, "toolway init" in result.stderr) == (1, True)
 

@@ -1,3 +1,5 @@
+"""`toolway demo`, as a real process."""
+
 import os
 import pty
 import re
@@ -62,10 +64,10 @@ def demo(tmp_path):
 
 @pytest.fixture
 def terminal():
-    keyboard, line = pty.openpty()
-    yield keyboard, line
+    keyboard, stdin = pty.openpty()
+    yield keyboard, stdin
     os.close(keyboard)
-    os.close(line)
+    os.close(stdin)
 
 
 def test_the_refund_is_made_once_approved_and_the_printed_examples_work(demo, terminal):

@@ -24,11 +24,11 @@ class Project:
         return self
 
     def gateway(self, rest):
-        """What follows the first two lines."""
+        """Writes gateway.yaml: GATEWAY, and then `rest` from line 3."""
         return self.write("gateway.yaml", self.GATEWAY + dedent(rest).lstrip("\n"))
 
     def service(self, rest):
-        """Likewise."""
+        """Writes tools/shop.yaml: SERVICE, and then `rest` from line 3."""
         return self.write("tools/shop.yaml", self.SERVICE + dedent(rest).lstrip("\n"))
 
     def load(self, **options):
@@ -47,3 +47,8 @@ class Project:
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project()
+
+
+@pytest.fixture(autouse=True)
+def quick_polling(monkeypatch):
+    monkeypatch.setattr("gateway.server.reload.RELOAD_EVERY", 0.02)

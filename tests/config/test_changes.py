@@ -1,3 +1,5 @@
+"""Which edits to the files count as a change."""
+
 import os
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""The generated files, and what the editors' schemas accept."""
+
 import json
 import re
 from pathlib import Path

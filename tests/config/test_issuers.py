@@ -1,3 +1,5 @@
+"""Mistakes in issuers, groups and token exchange."""
+
 import pytest
 
 ONE = "issuers: {corp: {url: 'https://a.example', audience: t}}\n"

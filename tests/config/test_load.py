@@ -1,4 +1,4 @@
-"""What valid files come to."""
+"""How valid files are read: encodings, short forms and variables."""
 
 import os
 from pathlib import Path
@@ -51,7 +51,7 @@ def test_a_folder_gives_only_its_visible_yaml_files_and_each_once(project):
     assert [service.service for service in project.load().services] == ["shop"]
 
 
-def test_short_forms(project):
+def test_short_forms_are_expanded_and_numbers_keep_their_spelling_as_text(project):
     project.gateway("store: sqlite:///data/state.db\nlimits:\nkeys:\n  a: {secret: 0123456789, tools: one}")
     project.service(
         "headers: {A: 1.10, B: true, C: 7}\nquery: {zip: 01234, n: 5}\ntools: {t: {request: GET /, cache: 30s}}"
@@ -68,7 +68,7 @@ def test_short_forms(project):
     assert mcp.tools["search"].writes
 
 
-def test_variables(project, monkeypatch):
+def test_variables_come_from_the_environment_then_dotenv_and_from_files(project, monkeypatch):
     monkeypatch.setenv("BOTH", "environment")
     monkeypatch.setenv("EMPTY", "")
     project.write(".env", "\ufeffBOTH=dotenv\r\nexport ROUNDS=3\r\nODD='a: [b] #c'\r\n").write(
@@ -101,7 +101,7 @@ def test_a_filled_in_value_is_never_a_template_or_a_variable(project, monkeypatc
     assert "".join(Template(tool.body["a"][0], {"id"}).parts) == tool.description == value
 
 
-def test_nor_is_it_one_in_an_address(project, monkeypatch):
+def test_a_filled_in_address_is_never_a_template(project, monkeypatch):
     monkeypatch.setenv("URL", "http://127.0.0.1:1/{caller.user}")
     project.write("tools/a.yaml", "service: a\nbase_url: ${URL}\ntools: {}")
     http, mcp = project.write("tools/b.yaml", "service: b\nmcp: {url: '${URL}'}\ntools: {}").load().services
@@ -143,12 +143,12 @@ def test_online_each_missing_value_is_one_problem(project):
     assert all("is not set" in problem or "cannot be read" in problem for problem in problems)
 
 
-def test_offline_does_not_pass_over_tools_that_it_cannot_find(project):
+def test_offline_still_needs_the_variable_that_locates_the_tools(project):
     (problem,) = project.write("gateway.yaml", project.GATEWAY.replace("[tools]", "${DIR}")).problems(offline=True)
     assert "DIR is not set" in problem
 
 
-def test_later_findings_are_placed_by_file_and_line(project):
+def test_a_problem_found_after_loading_gets_its_file_and_line(project):
     settings = project.write("tools/shop.yaml", TOOLS).load()
     found = settings.problem("shop", ("tools", "get_order", "parameters", "required", 0), "bad")
     assert str(found) == "tools/shop.yaml:10: tools.get_order.parameters.required.0: bad"

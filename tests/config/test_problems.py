@@ -100,7 +100,7 @@ def test_an_unset_variable_is_no_problem_offline(project):
         ("relay: ${A B}", "write ${VAR}"),
     ],
 )
-def test_a_mistake_in_the_config(project, text, expected):
+def test_a_mistake_in_the_config_is_named_with_its_line(project, text, expected):
     (problem,) = project.gateway(text).problems()
     assert problem.startswith("gateway.yaml:3: ")
     assert expected in problem
@@ -129,7 +129,7 @@ def test_a_mistake_in_the_config(project, text, expected):
         ("{a: {base_url: 'http://a', api_key: k, auth: {basic: [u, p]}}}", "cannot be used with api_key"),
     ],
 )
-def test_a_mistake_in_an_upstream(project, upstreams, expected):
+def test_a_mistake_in_an_upstream_is_named(project, upstreams, expected):
     (problem,) = project.write("gateway.yaml", f"upstreams: {upstreams}").problems()
     assert expected in problem
 
@@ -156,7 +156,7 @@ def test_a_mistake_in_an_upstream(project, upstreams, expected):
         ("[t]", "must be a mapping"),
     ],
 )
-def test_a_mistake_in_a_tool(project, tools, expected):
+def test_a_mistake_in_a_tool_is_named_with_its_line(project, tools, expected):
     (problem,) = project.service(f"tools: {tools}").problems()
     assert problem.startswith("tools/shop.yaml:3: ")
     assert expected in problem
@@ -181,7 +181,7 @@ def test_a_mistake_in_a_tool(project, tools, expected):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_mistake_in_a_tool_file(project, content, expected):
+def test_a_mistake_in_a_tool_file_is_named_with_its_file(project, content, expected):
     (problem,) = project.service("tools: {t: {request: GET /}}").write("tools/z.yaml", content).problems()
     assert problem.startswith("tools/z.yaml:")
     assert expected in problem

@@ -1,74 +1,11 @@
+"""Which values of a config count as secrets."""
+
 import base64
-import html
-import json
-import re
-from urllib.parse import quote, urlencode
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-from gateway.config.secrets import MAX_ADDED, Redactor
-
-SECRET = 'p@ss/w+rd "é" &=0123456789'
-MANY = [f"another-secret-{number:04}" for number in range(12)]  # so that they are looked up in an index
 
 
-@pytest.mark.parametrize(
-    "echo",
-    [
-        SECRET,
-        quote(SECRET, safe=""),
-        urlencode({"": SECRET})[1:],
-        json.dumps(SECRET)[1:-1],
-        json.dumps(json.dumps(SECRET)[1:-1])[1:-1],
-        json.dumps(SECRET)[1:-1].replace("/", "\\/"),
-        base64.b64encode(SECRET.encode()).decode(),
-        quote(base64.b64encode(SECRET.encode())),
-        base64.b64encode(json.dumps(SECRET)[1:-1].encode()).decode(),
-        quote(SECRET, safe="").lower(),
-        quote(quote(SECRET, safe="@")),
-        json.dumps(re.sub('[+&"é]', lambda found: f"\\u{ord(found[0]):04X}", SECRET))[1:-1],
-        json.dumps(json.dumps(SECRET)[1:-1].replace("/", "\\/"))[1:-1].replace("/", "\\/"),
-        html.escape(SECRET).replace("+", "&#43;").replace("/", "&#x2F;"),
-    ],
-)
-def test_an_echo_is_masked_however_it_is_encoded(echo):
-    for others in ([], MANY):
-        assert Redactor([SECRET, *others])(f"got {echo}.") == "got ***."
-
-
-@pytest.mark.parametrize("user", ["a", "ab", "abc"])
-def test_a_secret_inside_base64_is_masked(user):
-    encoded = base64.b64encode(f"{user}:{SECRET}!".encode()).decode()
-    assert len(Redactor([SECRET])(encoded)) < 16
-
-
-@given(st.lists(st.text("abé😀-", min_size=8, max_size=30), min_size=1, max_size=5), st.text("xé\ud800", max_size=20))
-def test_no_secret_survives_wherever_it_lies(secrets, filler):
-    redact = Redactor(secrets + MANY)
-    assert redact(filler) == filler
-    for secret in secrets:
-        assert redact(filler + secret) == filler + "***"
-    assert not any(secret in redact(filler.join(secrets)) for secret in secrets)
-
-
-def test_a_short_secret_is_masked_only_as_a_word():
-    assert Redactor(["pass", "a"])("a passenger's pass") == "a passenger's ***"
-    assert Redactor([" pass "])(r"a%3Dpass\npass") == r"a%3D***\n***"
-
-
-def test_added_secrets_are_bounded_and_one_in_use_stays():
-    redact = Redactor([SECRET])
-    redact.add(SECRET)
-    for number in range(MAX_ADDED + 1):
-        redact.add(f"token-number-{number:05}")
-        redact.add("token-that-is-in-use")
-    text = f"token-number-00000 token-number-{MAX_ADDED:05} token-that-is-in-use {SECRET}"
-    assert redact(text) == "token-number-00000 *** *** ***"
-
-
-def test_a_config_gives_up_its_secrets_and_nothing_else(project, monkeypatch):
+def test_every_secret_in_a_config_is_masked_and_nothing_else(project, monkeypatch):
     variables = {
         "MODEL_KEY": "hidden-1",
         "BOT_TOKEN": "hidden-2",
@@ -140,20 +77,22 @@ def test_a_config_gives_up_its_secrets_and_nothing_else(project, monkeypatch):
         ("gateway.yaml", "upstreams: {u: {base_url: 'http://a'}}\nteams: {t: {attributes: {crm: '${V}'}}}"),
     ],
 )
-def test_under_a_harmless_name_the_shape_decides(project, monkeypatch, file, text, variable, value, masked):
+def test_a_variable_with_a_harmless_name_is_masked_if_its_value_looks_like_a_secret(
+    project, monkeypatch, file, text, variable, value, masked
+):
     monkeypatch.setenv(variable, value)
     redact = project.write(file, text.replace("${V}", f"${{{variable}}}")).load().redactor
     assert redact(value) == ("***" if masked else value)
 
 
-def test_a_key_in_an_address_or_as_a_basic_user(project, monkeypatch):
+def test_a_key_in_an_address_or_as_a_basic_user_is_masked(project, monkeypatch):
     monkeypatch.setenv("PART", "a8f3k2m9x7")
     monkeypatch.setenv("DESK", "Zq8RmT3vLp")
     project.write("tools/a.yaml", "service: a\nbase_url: http://a/${PART}\nauth: {basic: ['${DESK}', X]}\ntools: {}")
     assert project.load().redactor("/a8f3k2m9x7/a Zq8RmT3vLp") == "/***/a ***"
 
 
-def test_secrets_that_are_written_out(project):
+def test_secrets_written_in_the_file_itself_are_masked_and_ids_are_not(project):
     project.service("""
         headers: {X-Shop: gh_16C7e42F292c6912E7, Cookie: "sid=a-session-value; u={caller.user}"}
         tools:

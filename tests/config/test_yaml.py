@@ -1,3 +1,5 @@
+"""The YAML reader."""
+
 import json
 
 import pytest

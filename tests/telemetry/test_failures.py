@@ -1,5 +1,7 @@
 """What the log, the metrics and usage say of attempts that fail, and of calls that end apart from their run."""
 
+import json
+
 import openai
 import pytest
 from aiohttp import web
@@ -8,11 +10,7 @@ from tests.harness.approvals import APP, KEYS, OTHER, QUEUES, decide, pending
 from tests.harness.backend import eventually
 from tests.harness.gateway import service, tool
 from tests.harness.model import call, calls
-from tests.harness.telemetry import Page
-
-
-def metrics(gateway):
-    return Page(gateway.http.get("/metrics", headers={"api-key": OTHER}).text)
+from tests.providers.helpers import refuse
 
 
 @pytest.mark.parametrize("record_content", [False, True])
@@ -21,7 +19,7 @@ def test_a_providers_words_are_kept_unless_they_may_quote_the_prompt(serve, mode
     said |= {500: "Failed while processing my diary", 502: "Can't parse 'the account'", 503: "Overloaded: try later"}
     gateway = serve(keys=KEYS, record_content=record_content)
     for status, message in said.items():
-        model.script(web.json_response({"error": {"message": message}}, status=status, headers={"retry-after": "9"}))
+        model.script(refuse(status, message, {"retry-after": "9"}))
         with pytest.raises(openai.APIStatusError):
             gateway.ask(APP)
 
@@ -30,7 +28,7 @@ def test_a_providers_words_are_kept_unless_they_may_quote_the_prompt(serve, mode
     kept = said if record_content else said | cut | {502: "Can't parse …"}
     assert {each["status"]: each.get("message") for each in failures} == kept
     assert {each["target"] for each in failures} == {"up/m"}
-    assert metrics(gateway).sum("upstream_failures_total", upstream="up", status="503") == 1
+    assert gateway.metrics().sum("upstream_failures_total", upstream="up", status="503") == 1
 
 
 @pytest.mark.parametrize("wait", ["0s", "2m"], ids=["after its run", "while its run waits"])
@@ -47,8 +45,32 @@ def test_a_detached_call_is_counted_once(serve, model, api, logged, background, 
     (sent,) = [line for line in logged("run", 2) if line["operation"] == "detached_call"]
     assert (sent["request_id"], sent["user"]) == (asking.result()._request_id, "ann")
     assert [(each["fault"], each["status"]) for each in sent["tools"][0]["failures"]] == [("http_status", 409)]
-    page = metrics(gateway)
+    page = gateway.metrics()
     assert (page.sum("requests_total"), page.sum("tool_calls_total", status="failed")) == (1, 1)
     assert page.sum("tool_failures_total", tool="refund", status="409") == 1
     (used,) = gateway.http.get("/v1/usage", headers={"api-key": OTHER}).json()["data"]
     assert (used["model"], used["requests"], used["tool_calls"]) == ("m", 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "recorded"),
+    [
+        ({"code": "rate_limit_exceeded"}, "rate_limit_exceeded"),
+        ({"code": "DeploymentNotFound"}, "DeploymentNotFound"),
+        ({"code": 1302}, "1302"),
+        ({"code": "invalid_diary"}, "other"),
+        ({"code": 4111111111111111}, "other"),
+        ({"type": "my diary"}, "other"),
+    ],
+)
+def test_a_providers_error_code_reaches_the_client_but_is_recorded_only_if_well_known(
+    serve, model, logged, fields, recorded
+):
+    model.script(refuse(429, headers={"retry-after": "30"}, **fields))
+    with pytest.raises(openai.RateLimitError) as caught:
+        serve().ask()
+    (run,) = logged("run")
+    assert caught.value.body.items() >= fields.items()
+    assert [failure["code"] for failure in run["upstream_failures"]] == [recorded]
+    records = json.dumps([run, logged("target_failed")])
+    assert "diary" not in records and "41111111" not in records

@@ -17,9 +17,9 @@ from tests.harness.backend import PATIENCE
 PRELUDE = "import logging, sys; from gateway.telemetry import log; log.install()\n"
 
 
-def start(code, patient=True, **options):
-    """`patient`: at its exit it waits for the log longer than a gateway would, since the reader may be slow."""
-    ending = f"\nlog.flush({PATIENCE})" * patient
+def start(code, flush=True, **options):
+    """With `flush`, it waits at exit for longer than a gateway would, since the reader may be slow."""
+    ending = f"\nlog.flush({PATIENCE})" * flush
     return subprocess.Popen([sys.executable, "-c", PRELUDE + dedent(code) + ending], **options)
 
 
@@ -29,7 +29,7 @@ def logged(code, **options):
 
 
 def test_an_event_is_one_line_of_json_written_before_exit():
-    [line] = logged("log.event('write', name='refund', attempt=1, team=None)", patient=False)
+    [line] = logged("log.event('write', name='refund', attempt=1, team=None)", flush=False)
     assert line.pop("time").endswith("Z")
     assert line == {"level": "info", "event": "write", "name": "refund", "attempt": 1}
 
@@ -46,7 +46,7 @@ def test_any_text_stays_printable_text():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-def test_a_full_disk_costs_only_lines_which_are_counted():
+def test_lines_for_a_full_disk_are_dropped_and_counted():
     code = "for n in range(3): log.event('run'); log.flush(60)\nprint(log.dropped())"
     with open("/dev/full", "w") as full, start(code, stdout=subprocess.PIPE, stderr=full) as process:
         assert (process.stdout.read(), process.wait()) == (b"3\n", 0)
@@ -81,7 +81,7 @@ def test_a_secret_is_masked_wherever_it_stands(secret):
     assert failure["traceback"] == "ValueError: ***\n"
 
 
-def test_libraries_are_heard_only_when_something_is_wrong():
+def test_libraries_are_logged_only_when_something_is_wrong():
     lines = logged("""
         logging.getLogger("httpx").info("GET /orders?token=abc")
         logging.getLogger("toolway").info("ready on %s", 8080)
@@ -104,7 +104,7 @@ def test_a_terminal_gets_plain_text_and_no_control_characters():
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-def test_a_blocked_pipe_costs_lines_which_are_counted(blocking):
+def test_lines_for_a_blocked_pipe_are_dropped_and_counted(blocking):
     code = f"""
         import os; os.set_blocking(2, {blocking})
         for n in range(2000):
@@ -121,7 +121,7 @@ def test_a_blocked_pipe_costs_lines_which_are_counted(blocking):
 
 def test_a_pipe_that_is_never_read_does_not_keep_the_process_alive():
     code = "for n in range(100): log.event('run', text='x' * 5000)"
-    with start(code, patient=False, stderr=subprocess.PIPE) as process:
+    with start(code, flush=False, stderr=subprocess.PIPE) as process:
         assert process.wait(PATIENCE) == 0
 
 

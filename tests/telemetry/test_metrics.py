@@ -1,3 +1,5 @@
+"""The metrics page, from reports of finished runs."""
+
 import os
 import time
 
@@ -52,7 +54,7 @@ def test_overhead_is_the_time_that_no_step_covers(spans):
     assert Report("req_1", duration=30, steps=steps).overhead() == len(idle)
 
 
-async def test_names_that_were_never_answered_take_no_label():
+async def test_a_model_name_that_no_upstream_answered_gets_no_label():
     telemetry = Telemetry(lambda: 0)
     for n in range(2 * MAX_MODELS):
         finish(telemetry, f"typo-{n}", outcome="rejected", status=404)
@@ -84,14 +86,20 @@ async def test_no_counter_falls_when_scrapes_meet_different_workers(workers):
     assert seen == [1, 2, 3, 4]
 
 
-async def test_a_dead_workers_counts_stand_and_its_runs_do_not(workers):
+def date_snapshots(moment):
+    """Workers judge one another's life by when each last wrote its metrics."""
+    for file in shared_folder().iterdir():
+        os.utime(file, (moment, moment))
+
+
+async def test_a_dead_workers_counters_are_kept_and_its_open_runs_are_not(workers):
     dead, living = workers
     dead.open_runs, living.open_runs = 5, 1
     finish(dead)
     await scrape(dead)
+    date_snapshots(time.time() + 3600)
     assert (await scrape(living)).sum("open_runs") == 6
-    for file in shared_folder().iterdir():
-        os.utime(file, (time.time() - 60,) * 2)
+    date_snapshots(time.time() - 60)
     page = await scrape(living)
     assert (page.sum("open_runs"), page.sum("requests_total"), page.sum("store_errors_total")) == (1, 1, 2)
 

@@ -8,7 +8,7 @@ import pytest
 from tests.harness.backend import eventually
 from tests.harness.gateway import service, tool
 from tests.harness.model import call, calls
-from tests.harness.telemetry import Page, promtool
+from tests.harness.telemetry import promtool
 
 APP, ADMIN = "app-secret-0123456789abcdef", "admin-secret-0123456789abcdef"
 CONFIG = {
@@ -42,7 +42,7 @@ def test_a_run_and_a_refusal_are_logged_and_counted(serve, refunds, logged):
     assert (limited["outcome"], limited["request_id"]) == ("limited", refusal.value.request_id)
 
     assert gateway.http.get("/metrics", headers={"api-key": APP}).status_code == 403
-    page = Page(gateway.http.get("/metrics", headers={"api-key": ADMIN}).text)
+    page = gateway.metrics()
     assert page.sum("refusals_total", key="app", limit=limited["limit"]) == 1
     assert page.sum("cost_total", team="support") == pytest.approx(0.04)
     assert page.sum("first_token_seconds_count", model="m") == 1
@@ -64,16 +64,6 @@ def test_content_is_logged_when_asked_for_but_a_secret_never(serve, refunds, log
     assert kept["prompt"] == "***"
 
 
-def test_an_unreachable_store_is_counted_and_leaves_the_replica_ready(serve, redis_server):
-    gateway = serve(store={"url": redis_server.url, "on_error": "allow"}, limits={"requests": "5/s"})
-    redis_server.stop()
-    gateway.ask()
-    page = Page(gateway.http.get("/metrics").text)
-    assert page.sum("store_errors_total") > 0
-    assert page.sum("waived_checks_total") > 0
-    assert gateway.http.get("/readyz").is_success
-
-
 def test_waiting_for_its_turn_does_not_make_a_tool_slow(serve, model, api, logged):
     """Calls that run one at a time cannot take longer in all than their request, unless their waits are counted."""
     api.on("*", {})
@@ -81,5 +71,5 @@ def test_waiting_for_its_turn_does_not_make_a_tool_slow(serve, model, api, logge
     gateway = serve(service(api, {"get": tool("GET /{id}", {"id": "string"})}), loop={"max_parallel": 1})
     gateway.ask()
     logged("run")
-    page = Page(gateway.http.get("/metrics").text)
+    page = gateway.metrics()
     assert 0 < page.sum("tool_call_duration_seconds_sum") < page.sum("request_duration_seconds_sum")

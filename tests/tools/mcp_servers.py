@@ -1,18 +1,15 @@
 """The harness's MCP server, as a child of the gateway or as a process of its own."""
 
-import asyncio
 import os
 import socket
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.harness.backend import eventually
 from tests.harness.gateway import free_port
+from tests.harness.programs import MCP_SERVER
 
-COMMAND = [sys.executable, str(Path(__file__).parents[1] / "harness" / "mcp_server.py")]
 READ = {"effect": "read"}
 TOOLS = {"read_note": READ | {"select": "words"}, "notes_add": {}, "picture": READ, "inspect": READ}
 TOOLS |= {"grow": {}, "later": {}, "remember": {}}
@@ -23,13 +20,13 @@ class Server:
         self.notes, self.kind, self.port, self.process = notes, kind, free_port(), None
         self.env = {"NOTES": str(notes), "API_TOKEN": "token-0123456789"}
         self.url = f"http://127.0.0.1:{self.port}"
-        self.mcp = {"command": COMMAND, "env": self.env} if kind == "stdio" else {"url": f"{self.url}/old"}
+        self.mcp = {"command": MCP_SERVER, "env": self.env} if kind == "stdio" else {"url": f"{self.url}/old"}
 
     def start(self):
         self.stop()
         if self.kind != "stdio":
             self.process = subprocess.Popen(
-                [*COMMAND, str(self.port), self.kind], env=self.env, stderr=subprocess.DEVNULL
+                [*MCP_SERVER, str(self.port), self.kind], env=self.env, stderr=subprocess.DEVNULL
             )
             eventually(self._listens, 90)
 
@@ -48,10 +45,6 @@ class Server:
 
 def over(*kinds):
     return pytest.mark.parametrize("server", kinds, indirect=True)
-
-
-async def until(condition):
-    await asyncio.to_thread(eventually, condition, 60)
 
 
 def is_running(pid):

@@ -11,13 +11,14 @@ from gateway.auth.principal import Principal
 from gateway.config.settings import ConfigError
 from gateway.transport.pool import NotSent
 from gateway.transport.write_guard import guarded
-from tests.harness.backend import eventually
+from tests.harness.backend import eventually, until
 from tests.harness.gateway import service, tool
 from tests.harness.issuer import CLIENT, Issuer
 from tests.harness.issuer import refusal as oauth_refusal
 from tests.harness.model import call, calls
+from tests.harness.programs import MCP_SERVER
 from tests.harness.tools import KEY, attempt, compile_service, prepare, refusal, result_of
-from tests.tools.mcp_servers import COMMAND, READ, TOOLS, over, until
+from tests.tools.mcp_servers import READ, TOOLS, over
 
 pytest.importorskip("mcp")
 
@@ -167,4 +168,4 @@ async def test_a_command_that_cannot_start_says_why(tmp_path, pool):
 def test_a_missing_extra_is_a_config_error(tmp_path, pool, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ConfigError, match="pip install 'mcp"):
-        compile_service(tmp_path, pool, {"mcp": {"command": COMMAND}, "tools": {"a": {}}})
+        compile_service(tmp_path, pool, {"mcp": {"command": MCP_SERVER}, "tools": {"a": {}}})

@@ -11,10 +11,11 @@ from gateway.auth.principal import Principal
 from gateway.telemetry import log
 from tests.direct.clients import DIRECT_KEYS, OLD, mcp_client
 from tests.harness.approvals import APP, QUEUES, decide, pending, read
-from tests.harness.backend import eventually
+from tests.harness.backend import eventually, until
 from tests.harness.model import call, calls
+from tests.harness.programs import MCP_SERVER
 from tests.harness.tools import KEY, attempt, result_of
-from tests.tools.mcp_servers import COMMAND, READ, is_running, over, until
+from tests.tools.mcp_servers import READ, is_running, over
 
 pytest.importorskip("mcp")
 
@@ -48,7 +49,7 @@ async def test_a_child_outlives_a_reload_unless_its_command_changed(server, conn
     new = await connect(tools={"inspect": READ | {"description": "Edited."}})
     await old.close()
     assert (await pid(new), new.tools["inspect"].definition.description) == (first, "Edited.")
-    newest = await connect(mcp={"command": COMMAND, "env": server.env | {"API_TOKEN": "rotated-0123456789"}})
+    newest = await connect(mcp={"command": MCP_SERVER, "env": server.env | {"API_TOKEN": "rotated-0123456789"}})
     assert await pid(newest) != first
     assert await pid(new) == first
     await new.close()

@@ -1,3 +1,5 @@
+"""A connection's `auth`: basic, and OAuth2 client credentials."""
+
 import asyncio
 import base64
 from urllib.parse import parse_qsl
@@ -6,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from gateway.transport.pool import NotSent
-from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.backend import Gate, streamed, until
 
 
 class Issuer:
@@ -30,7 +32,7 @@ def issuer(api):
     return Issuer(api)
 
 
-async def test_basic(connect, api):
+async def test_basic_auth_is_sent_in_utf_8(connect, api):
     await connect(auth={"basic": ["josé", "a:b"]}).get(api.url)
     assert api.seen[0].headers["authorization"] == "Basic " + base64.b64encode("josé:a:b".encode()).decode()
 
@@ -117,7 +119,7 @@ async def test_a_silent_token_endpoint_times_out(connect, api, issuer):
     assert not api.sent("PUT")
 
 
-async def test_a_caller_who_leaves_does_not_take_the_token_from_the_rest(connect, api, issuer):
+async def test_a_cancelled_caller_does_not_cancel_the_token_request_that_others_wait_for(connect, api, issuer):
     gate, connection = Gate(), connect(auth=issuer.auth)
 
     async def slowly(seen):
@@ -126,7 +128,7 @@ async def test_a_caller_who_leaves_does_not_take_the_token_from_the_rest(connect
 
     api.on("POST /token", slowly)
     first, second = (asyncio.create_task(connection.get(api.url)) for _ in range(2))
-    await asyncio.to_thread(eventually, lambda: api.seen)
+    await until(lambda: api.seen)
     first.cancel()
     gate.open()
     assert (await second, len(api.sent("POST"))) == ((200, b""), 1)

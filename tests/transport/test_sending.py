@@ -1,3 +1,5 @@
+"""Sending a request at most once, and reading its reply."""
+
 import asyncio
 import gzip
 import socket
@@ -8,7 +10,7 @@ from aiohttp import web
 
 from gateway.transport.pool import Lost, NotSent
 from gateway.transport.reply import TooLarge
-from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.backend import Gate, streamed, until
 
 
 async def test_a_request_goes_as_it_was_given(connect, api):
@@ -25,7 +27,8 @@ async def test_a_request_goes_as_it_was_given(connect, api):
 async def test_a_url_stays_out_of_a_verbose_log(connect, api, caplog):
     caplog.set_level("DEBUG")
     await connect().get(f"{api.url}/?key=hidden")
-    assert not [record for record in caplog.records if record.name == "httpx"]
+    assert api.seen
+    assert "hidden" not in caplog.text
 
 
 async def test_a_large_body_goes_whole_and_with_its_length(connect, api):
@@ -35,7 +38,7 @@ async def test_a_large_body_goes_whole_and_with_its_length(connect, api):
 
 @pytest.mark.parametrize("method", ["PUT", "DELETE", "POST", "GET"])
 @pytest.mark.parametrize("reused", [False, True])
-async def test_nothing_is_sent_twice_when_the_line_drops(connect, api, method, reused):
+async def test_nothing_is_sent_twice_when_the_connection_drops(connect, api, method, reused):
     connection = connect()
     api.on("*", lambda seen: seen.drop() if seen.path == "/drop" else {})
     if reused:
@@ -46,10 +49,10 @@ async def test_nothing_is_sent_twice_when_the_line_drops(connect, api, method, r
 
 
 async def test_a_refused_connection_is_not_sent(connect):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
         with pytest.raises(NotSent, match="could not connect"):
-            await connect().get(f"http://127.0.0.1:{unheard.getsockname()[1]}")
+            await connect().get(f"http://127.0.0.1:{closed_port.getsockname()[1]}")
 
 
 @pytest.mark.parametrize(
@@ -120,13 +123,13 @@ async def test_an_unfinished_reply_drops_its_connection_and_a_finished_one_keeps
     assert await connection.get(api.url) == await connection.get(api.url)
     with await connection.send("GET", f"{api.url}/endless", {}) as reply:
         assert await reply.read() == b"start"
-    await asyncio.to_thread(eventually, lambda: api.abandoned)
+    await until(lambda: api.abandoned)
 
 
 async def test_more_than_a_hundred_requests_can_be_open(connect, api):
     gate, connection = Gate(), connect()
     api.on("*", lambda _: gate.wait())
     waiting = asyncio.gather(*(connection.get(api.url) for _ in range(120)))
-    await asyncio.to_thread(eventually, lambda: len(api.seen) == 120)
+    await until(lambda: len(api.seen) == 120)
     gate.open()
-    await waiting
+    assert await waiting == [(200, b"null")] * 120
