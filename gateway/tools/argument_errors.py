@@ -122,7 +122,7 @@ class ViolationFinder:
     def _likeliest(
         self, choices: list[Any], value: Any, path: Place, seen: set[object], depth: int | None
     ) -> Iterator[Violation]:
-        """The violations of the choice that fits best at a glance, or the first of each that fits as well."""
+        """The violations of the choice that fits best one level down. In a tie, the first of each choice."""
         glance = 0 if depth == 0 else 1
         ranked: dict[tuple[bool, ...], list[tuple[Any, list[Violation]]]] = {}
         for choice in choices:
@@ -148,11 +148,11 @@ class ViolationFinder:
         return wrong_type, wrong_tag or unrelated, missing, bool(found)
 
     def _own_violations(self, schema: Json, value: Any, path: Place, deep: bool) -> Iterator[Violation]:
-        """Of the keywords that `_walk` does not follow."""
+        """The violations of the keywords that `_walk` does not follow."""
         if id(schema) not in self._own:
             own = {word: schema[word] for word in schema if _OWN.fullmatch(word)}
             self._own[id(schema)] = self._validator_class(own, validate_formats=True, offline=True)
-        for error in self._own[id(schema)].iter_errors(value if schema.keys() & _COMPARE_CONTENT else _hollow(value)):
+        for error in self._own[id(schema)].iter_errors(value if schema.keys() & _COMPARE_CONTENT else _shallow(value)):
             if isinstance(error.kind, ValidationErrorKind.Required):
                 yield Violation((*path, error.kind.property), "required, but missing", "required")
             else:
@@ -184,7 +184,7 @@ class ViolationFinder:
         return validator is None or validator.is_valid(value)
 
 
-def _hollow(value: Any) -> Any:
+def _shallow(value: Any) -> Any:
     """The value without what is nested in it, which every error would copy."""
     if isinstance(value, dict):
         return {name: "…" if isinstance(item, dict | list) else item for name, item in value.items()}
@@ -209,7 +209,7 @@ def _member_schemas(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
 
 @lru_cache(maxsize=256)
 def _matcher(pattern: str) -> jsonschema_rs.Validator:
-    """A schema's patterns are JavaScript's, which `re` would misread."""
+    """A matcher for a schema's pattern, which is in JavaScript's dialect and not in that of `re`."""
     return jsonschema_rs.validator_for({"pattern": pattern})
 
 

@@ -59,7 +59,7 @@ def cut(text: str, limit: int, offset: int = 0, *, whole: bool = True) -> str:
 
 
 def _split_json(data: bytes, limit: int) -> _Parts | None:
-    """Goes down into the value that holds most of the bytes, as long as all that is beside it can be shown too."""
+    """Splits the largest value in the JSON into parts, if all that is around it fits too. None for other text."""
     raw, before, after, path = Raw(data), b"", b"", ""
     with suppress(*BAD_JSON):
         for depth in range(_MAX_DESCENT, -1, -1):

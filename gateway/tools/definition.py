@@ -1,7 +1,7 @@
 """A tool's interface to the model: its definition, in a form that providers accept, and the check of its arguments."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 from jsonschema_rs import ValidationError
 
@@ -12,18 +12,11 @@ from gateway.core.prompt import ToolDefinition
 from gateway.tools.argument_errors import explain
 from gateway.tools.arguments import Parameters
 from gateway.tools.schema import NESTED, Flaw, allows_type, near_miss, resolved, subschemas, types_of
+from gateway.tools.tool import ToolInterface
 
 _APPROVAL = "A call may wait for a person's approval, and may be denied."
 _NOT_AT_ROOT = ("oneOf", "anyOf", "allOf", "enum", "not")
 _NOT_STRICT = ("allOf", "not", "if", "dependentRequired", "dependentSchemas", "patternProperties")
-
-
-class ToolInterface(NamedTuple):
-    """The definition works around the flaws. For a schema that is not valid, it and `parameters` are None."""
-
-    definition: ToolDefinition | None = None
-    parameters: Parameters | None = None
-    flaws: tuple[Flaw, ...] = ()  # by path in the tool
 
 
 def build_interface(name: str, description: str, schema: Json, config: ToolConfig) -> ToolInterface:

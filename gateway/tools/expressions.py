@@ -16,7 +16,7 @@ from gateway.config.yaml import Place
 from gateway.core.reading import BAD_JSON
 from gateway.tools.schema import Flaw, near_miss
 
-# All that running an expression can raise. The messages quote the data.
+# All that an expression can raise on data that it does not fit. The messages may quote that data.
 MISFIT = (ValueError, TypeError, ArithmeticError, RecursionError)
 
 _Step = Callable[[Any], Any]
@@ -39,8 +39,8 @@ class Expression:
             raise ValueError(f"not valid JMESPath: {str(error).splitlines()[0].rstrip(':')}") from None
 
     def missing(self, data: Any, result: Any) -> str | None:
-        """The field or list whose absence has left the result with nothing in it. An empty list is a real answer."""
-        if not _is_hollow(result):
+        """If the result is empty only because the data lacks a field or a list, says which. Else None."""
+        if not _holds_nothing(result):
             return None
         tracer = _Tracer()
         tracer.visit(self.tree, data)
@@ -83,9 +83,9 @@ def _is_literal(node: Any) -> bool:
     return bool(node["type"] == "literal")
 
 
-def _is_hollow(value: Any) -> bool:
+def _holds_nothing(value: Any) -> bool:
     if isinstance(value, dict | list):
-        return all(map(_is_hollow, value.values() if isinstance(value, dict) else value))
+        return all(map(_holds_nothing, value.values() if isinstance(value, dict) else value))
     return value is None
 
 
@@ -97,7 +97,7 @@ def _nodes(node: Any) -> Iterator[Any]:
 
 
 def _compile(node: Any) -> _Step:
-    """The nodes that run once for each item become closures, which are several times quicker than the library."""
+    """Turns the common kinds of node into closures, which are several times quicker than the library."""
     steps = [_compile(child) for child in node["children"] if isinstance(child, dict)]
     own = node.get("value")
     match node["type"], steps:
@@ -156,7 +156,7 @@ def is_false(value: object) -> bool:
 
 
 def decode(text: str) -> Any:
-    """msgspec refuses some of what real APIs send: NaN, and text that was cut inside a surrogate pair."""
+    """Parses JSON, also with the NaN and the half surrogate pairs that real APIs send and msgspec refuses."""
     if len(text) <= _MAX_UNINTERRUPTED:
         with suppress(*BAD_JSON):
             return msgspec.json.decode(text)

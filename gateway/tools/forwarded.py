@@ -47,7 +47,7 @@ class ForwardedHeaders:
     def for_preview(self, caller: Principal) -> Principal:
         """The caller with a stand-in for each header that is a secret, or that may change on a retry.
 
-        Searching the preview for a secret would instead let a caller hide an argument, by sending it as the header.
+        If the finished preview were masked instead, a caller could hide an argument by sending it as a header too.
         """
         public = {name for name in caller.identifying_headers if not self._secrets(name, caller)}
         return _hiding(caller, self.names - public)
@@ -75,6 +75,6 @@ def _hiding(caller: Principal, names: frozenset[str]) -> Principal:
 
 
 def _searchable(secret: str) -> list[str]:
-    """The client chooses it, and finding every spelling of backslashes or of much punctuation would be too costly."""
+    """The secret, or its plain stretches if it has backslashes or so much punctuation that masking would be slow."""
     stretches = re.split(r"[^A-Za-z0-9_-]", secret)
     return stretches if "\\" in secret or len(stretches) > _MAX_PUNCTUATION else [secret]

@@ -15,7 +15,7 @@ from gateway.core.reading import BAD_JSON
 from gateway.store.base import Store, StoreError
 from gateway.store.formats import FORMAT, read_stored
 from gateway.tools.argument_errors import brief
-from gateway.tools.bounded_search import TooCostly, bounded_search
+from gateway.tools.bounded_search import bounded_search
 from gateway.tools.cutting import cut
 from gateway.tools.expressions import MISFIT, Expression, decode, encode
 
@@ -54,7 +54,7 @@ class _Arguments(Struct, forbid_unknown_fields=True):
 
 
 async def keep(store: Store, text: str, limit: int, ttl: float) -> str:
-    """Returns the name for `ToolResult.kept`, which is empty if the store could not take the text."""
+    """Store a result's whole text. Returns its name for `ToolResult.kept`, or "" if the store failed."""
     name = secrets.token_hex(16)
     try:
         await store.put(f"result:{name}", msgspec.json.encode(_Kept(text, limit)), ttl, content=True)
@@ -69,7 +69,7 @@ def with_reading_note(result: ToolResult, tool_name: str) -> ToolResult:
 
 
 async def read_result(store: Store, rounds: Iterable[Round], arguments: str) -> ToolResult:
-    """An id is looked up only in `rounds`, so knowing another conversation's is of no use."""
+    """Answer a call to `read_result`. Its id is looked up only in `rounds`, never in another conversation."""
     try:
         asked = msgspec.json.decode(arguments, type=_Arguments, strict=False)
         expression = Expression(asked.select) if asked.select else None
@@ -104,8 +104,6 @@ def _read(stored: bytes, expression: Expression | None, offset: int | None) -> T
             if lack := expression.missing(data, value):
                 return ToolResult("invalid", f"`select` matched nothing: the result has no {lack}. Check the shape.")
             text = encode(value)
-        except TooCostly:
-            return ToolResult("invalid", "`select` takes too much work. Use a simpler one.")
         except MISFIT as error:
             return ToolResult("invalid", f"`select` does not fit the result: {brief(str(error))}")
     return ToolResult("ok", cut(text, kept.limit, offset or 0) if offset or len(text.encode()) > kept.limit else text)

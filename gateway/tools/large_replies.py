@@ -19,7 +19,7 @@ _parser = ThreadPoolExecutor(1, "reply-parser")
 
 
 async def parse_in_turn(size: int, parse: Callable[..., T], *arguments: object) -> T:
-    """Parsed JSON takes many times its size, and threads share one core, so large replies are parsed one by one."""
+    """Run `parse`. Large replies queue for one thread, since parsed JSON takes many times its size."""
     if size <= LARGE:
         return parse(*arguments)
     return await asyncio.get_running_loop().run_in_executor(_parser, parse, *arguments)

@@ -21,7 +21,7 @@ class Inspection(msgspec.Struct):
 
 
 class MergedSchema:
-    """All that the schema says of one place in the arguments, over every $ref and branch. Cycles unfold on use."""
+    """The schemas for one place in the arguments, over every $ref and branch. Inner ones are merged on first use."""
 
     def __init__(self, schemas: list[tuple[Any, bool]], root: Json, known: dict[object, "MergedSchema"]) -> None:
         self._root = root
@@ -125,7 +125,7 @@ class MergedSchema:
         return self._allowed[type(value)]
 
     def visit(self, value: Json | list[Any], path: Place, drop_nulls: bool, inspection: Inspection) -> None:
-        """Takes undeclared members, and forced nulls, out of `value`."""
+        """Moves undeclared members to `inspection`, and notes defaults. `drop_nulls` drops strict mode's nulls."""
         if not self._parts:
             return
         if isinstance(value, list):

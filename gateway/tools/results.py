@@ -65,7 +65,7 @@ class ResultShaper:
         self.read_limit = max(config.max_result + _MARGIN, MAX_PARSED if self.parses else MAX_KEPT)
 
     def redacting(self, redact: Redact) -> "ResultShaper":
-        """A copy for one call, whose caller has secrets of their own."""
+        """A copy that masks with `redact`, for a caller who has secrets of their own."""
         if redact is self.redact:
             return self
         shaper = copy.copy(self)
@@ -117,7 +117,7 @@ class ResultShaper:
             return Attempt(self.unreadable(OTHER_SHAPE, True))
 
     def excerpt(self, content: Content) -> str:
-        """A little of a reply that is not the last, with nothing that `select` would hide."""
+        """The start of an unfinished job's reply, without what `select` hides."""
         try:
             if self._select:
                 content = Content(encode(self._select.search(decode(content.text))))
@@ -180,7 +180,7 @@ def _is_json(text: str) -> bool:
 
 
 def _reasons(reply: Any, checked: Set[str], nested: bool = False, errors_only: bool = False) -> Any:
-    """What may say why a reply failed: its top-level values, errors, messages and the fields that `ok_if` `checked`.
+    """What may say why a reply failed: its top-level values, errors, messages, and the `checked` fields of `ok_if`.
 
     The rest is data, which `select` may be there to hide. So are the messages in a list that `ok_if` does not read.
     """
@@ -201,11 +201,9 @@ def _reasons(reply: Any, checked: Set[str], nested: bool = False, errors_only: b
 
 
 def _errors_first(reply: Any) -> Any:
-    """GraphQL may put its errors after more data than a failure shows."""
+    """The reply with its errors moved to the front, where cutting it cannot lose them."""
     errors = _reasons(reply, set(), errors_only=True)
-    if isinstance(reply, dict):
-        return errors | {name: value for name, value in reply.items() if name not in errors}
-    return errors or reply
+    return errors | reply | errors if isinstance(reply, dict) else errors or reply
 
 
 def _compact(text: str) -> str:

@@ -42,7 +42,7 @@ def rule_flaws(tool: ServiceTool, settings: Settings) -> Iterator[Flaw]:
 
 
 def _has_schema(tool: ServiceTool) -> bool:
-    """An MCP tool's may come from its server."""
+    """Whether the tool file has the tool's schema, which for MCP may come from the server instead."""
     return not tool.service.mcp or "parameters" in tool.config.model_fields_set
 
 
@@ -77,7 +77,7 @@ def _paths(node: Any) -> Iterator[list[str]]:
 
 
 def _callers_token(tool: ServiceTool, config: GatewayConfig) -> str | None:
-    """A forwarded header counts if its name, or that of a field that it is put in, shows it to be a credential."""
+    """Names the caller's credential that the tool sends, if any: an exchanged token or a forwarded header."""
     if tool.service.auth and tool.service.auth.token_exchange:
         return "token"
     for header, fields in tool.forwarded.fields.items():

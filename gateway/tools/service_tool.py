@@ -2,9 +2,6 @@
 
 from gateway.auth.principal import Principal
 from gateway.config.service import ServiceConfig, ToolConfig
-from gateway.core.prompt import ToolDefinition
-from gateway.tools.arguments import Parameters
-from gateway.tools.definition import ToolInterface
 from gateway.tools.forwarded import ForwardedHeaders
 from gateway.tools.results import ResultShaper
 from gateway.tools.tool import Tool
@@ -20,18 +17,9 @@ class ServiceTool(Tool):
         super().__init__(name, config, service)
         self.caller_headers = forwarded.names
         self.forwarded = forwarded
-        self.interface = ToolInterface()
         self.shaper = ResultShaper(name, config, forwarded.redact)
         self.flaws = list(self.shaper.flaws)
         self._connection = connection
-
-    @property
-    def definition(self) -> ToolDefinition | None:
-        return self.interface.definition
-
-    @property
-    def parameters(self) -> Parameters | None:
-        return self.interface.parameters
 
     def for_call(self, caller: Principal, timeout: float) -> tuple[Connection, ResultShaper]:
         """A connection that sends as this caller, and a shaper that also masks their secrets."""

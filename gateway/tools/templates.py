@@ -21,10 +21,6 @@ _TOKEN = re.compile(r"\\\{|\{(\+?)([^{}|]+)(?:\|([^{}|]*))?\}")
 _BOUND = re.compile(r"caller\.(key|team|user|attributes\..+|headers\..+|claims\..+)|call\.idempotency_key")
 
 
-class TemplateError(ValueError):
-    pass
-
-
 class TemplateContext(msgspec.Struct):
     arguments: Json
     caller: Principal | None  # None where no template needs one
@@ -54,7 +50,7 @@ class Placeholder:
     name: str
     bound: bool  # it comes from the request, not from the model
     filter: str | None = None
-    slashes: bool = False
+    slashes: bool = False  # {+name}: in a path, its slashes are kept
 
     @property
     def header(self) -> str:
@@ -90,7 +86,7 @@ def joined(value: object, separator: str) -> str:
 
 
 class Template:
-    """One string, as literal text and placeholders."""
+    """One string, as literal text and placeholders. A mistake in a placeholder raises ValueError."""
 
     def __init__(self, source: str, declared: Container[str]) -> None:
         self.parts: list[str | Placeholder] = []
@@ -120,10 +116,10 @@ def _placeholder(token: re.Match[str], declared: Container[str]) -> Placeholder 
     if not bound and name not in declared:
         if name.startswith(("caller.", "call.")):
             known = "caller.key, caller.team, caller.user, caller.attributes.X, caller.headers.X, caller.claims.X"
-            raise TemplateError(f"{token[0]} is none of {known} or {IDEMPOTENCY_KEY}")
+            raise ValueError(f"{token[0]} is none of {known} or {IDEMPOTENCY_KEY}")
         return None
     if filter is not None and filter not in _FILTERS:
-        raise TemplateError(f"{token[0]} has an unknown filter; the filters are {', '.join(_FILTERS)}")
+        raise ValueError(f"{token[0]} has an unknown filter; the filters are {', '.join(_FILTERS)}")
     return Placeholder(name, bound, filter, bool(slashes))
 
 

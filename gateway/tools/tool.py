@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.core.messages import Json, Status, ToolResult
 from gateway.core.prompt import ToolDefinition
 from gateway.telemetry.failure import Failure
+from gateway.tools.schema import Flaw
 
 if TYPE_CHECKING:
     from gateway.tools.arguments import Parameters
@@ -25,7 +26,7 @@ class Refused(Exception):
         self.result = ToolResult(status, message)
 
 
-# Holds one more request's place under the limits, waiting up to so many seconds for it, or raises Refused.
+# Counts one further request against the limits, waiting up to the given seconds for room. Raises Refused.
 Admit = Callable[[float], AbstractAsyncContextManager[None]]
 
 
@@ -72,7 +73,17 @@ class Prepared(ABC):
         """Send once, and shape the reply. A failure is returned, never raised."""
 
 
+class ToolInterface(NamedTuple):
+    """What the model is shown of a tool, and the check of its arguments. Both are None if its schema is not valid."""
+
+    definition: ToolDefinition | None = None
+    parameters: "Parameters | None" = None
+    flaws: tuple[Flaw, ...] = ()  # mistakes in the schema, which the definition works around
+
+
 class Tool(ABC):
+    interface = ToolInterface()
+
     def __init__(self, name: str, config: ToolConfig, service: ServiceConfig) -> None:
         self.name = name
         self.config = config
@@ -82,14 +93,14 @@ class Tool(ABC):
         self.caller_headers: frozenset[str] = frozenset()  # the request headers that it reads, in lower case
 
     @property
-    @abstractmethod
     def definition(self) -> ToolDefinition | None:
         """None while the tool cannot be offered, as when its MCP server has never answered."""
+        return self.interface.definition
 
     @property
     def parameters(self) -> "Parameters | None":
         """Checks arguments without building a request. None if `definition` is, or for a built-in tool."""
-        return None
+        return self.interface.parameters
 
     @abstractmethod
     def prepare(self, arguments: str, caller: Principal, idempotency_key: str) -> Prepared:

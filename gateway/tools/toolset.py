@@ -37,17 +37,15 @@ class Toolset:
         self.caller_headers = sorted({header for tool in self.reachable.values() for header in tool.caller_headers})
         self.needs_journal = any(tool.writes or tool.config.approval for tool in self.reachable.values())
         self._indexing: asyncio.Task[ToolIndex] | None = None
-        self._index: ToolIndex | None = None
 
     def narrowed(self, keeps: Callable[[str], bool], subagents: Mapping[Tool, "Toolset"]) -> "Toolset":
         return Toolset([tool for name, tool in self.tools.items() if keeps(name)], self._semantic, subagents)
 
     async def index(self) -> ToolIndex:
-        if self._index is None:
-            definitions = list(self.definitions.values())
-            self._indexing = self._indexing or asyncio.create_task(asyncio.to_thread(ToolIndex, definitions))
-            self._index = await asyncio.shield(self._indexing)
-        return self._index
+        self._indexing = self._indexing or asyncio.create_task(
+            asyncio.to_thread(ToolIndex, [*self.definitions.values()])
+        )
+        return await asyncio.shield(self._indexing)
 
     async def rank(self, payer: Payer | None, text: str, limit: int) -> list[str]:
         """The names of the best matches for a text. `payer` is charged for its embedding; without one, words decide."""

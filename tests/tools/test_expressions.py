@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.tools.bounded_search import TooCostly, bounded_search
+from gateway.tools.bounded_search import bounded_search
 from gateway.tools.expressions import MISFIT, Expression
 
 SCALARS = st.sampled_from([None, True, False, 0, 1, 1.0, 2.5, "", "a", "b"])
@@ -50,5 +50,5 @@ def test_both_ways_to_search_agree_with_the_library(source, data):
     ids=["doubling", "flattening", "escaping", "wide", "join"],
 )
 def test_a_hostile_search_is_stopped(source):
-    with pytest.raises(TooCostly):
+    with pytest.raises(ValueError, match="too much work"):
         bounded_search(Expression(source), ["x" * 100] * 10_000)

@@ -25,7 +25,7 @@ class DirectRequest:
 
     @cached_property
     def prepared(self) -> Prepared | None:
-        """For comparing and showing, never for sending. None if the call is invalid."""
+        """The checked call, for comparing and showing but never for sending. None if it is invalid."""
         try:
             return self.tool.prepare(self.arguments, self.principal, "")
         except Refused:
@@ -52,7 +52,7 @@ def direct_tools(snapshot: Snapshot, key: Key) -> Toolset:
 
 
 def find_tool(toolset: Toolset, name: str) -> Tool:
-    """A tool that is not granted looks like one that does not exist."""
+    """The tool, or a 404. One that is not granted looks like one that does not exist."""
     if tool := toolset.tools.get(name):
         return tool
     near = nearest(name[:100], list(toolset.tools))

@@ -1,4 +1,4 @@
-"""`approval: caller` for a client of 2026, which asks its user itself, and then sends the call again with their answer.
+"""`approval: caller` for a client of MCP's 2026 revision, which asks its user and sends the call again.
 
 Nothing is held while the user thinks. The question leaves one record in the store, whose name covers the caller and
 the request that was shown, so its token is good for that call alone, on any replica. The answer deletes the record.

@@ -14,7 +14,7 @@ from gateway.core.responder import Responder
 
 
 class McpConnection(DirectEncoder, Responder):
-    """Also the encoder and responder of the request's run, whose task may outlive the SDK's handler."""
+    """The SDK's ASGI channel. It is also the encoder and responder of the run, which may outlive the handler."""
 
     def __init__(self, body: bytes, receive: Receive, send: Send, session: InboundSession | None) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class McpConnection(DirectEncoder, Responder):
             self._delivered.set_result(True)
 
     async def send_request(self, request: JSONRPCRequest) -> None:
-        """Into a stream that has begun. The SDK would not send it, since it could not receive the answer."""
+        """Send the client a request in the open stream, which the SDK's stateless transport refuses to do."""
         event = f"event: message\r\ndata: {request.model_dump_json()}\r\n\r\n"
         await self._send({"type": "http.response.body", "body": event.encode(), "more_body": True})
 
@@ -60,7 +60,7 @@ class McpConnection(DirectEncoder, Responder):
             self._run = run
 
     def close(self) -> None:
-        """Nothing more can reach the client."""
+        """Note that nothing more can reach the client. A run whose result has not been sent is stopped."""
         run, self._run = self._run, None  # or a cycle would keep the run until a collection
         if not self._delivered.done():
             is_error = isinstance(self.ending, ApiError)  # which may have gone out as JSON-RPC's, with no result

@@ -104,7 +104,7 @@ class McpRequest:
     async def _show_progress(
         self, context: ServerRequestContext, request: DirectRequest, confirmation: Confirmation
     ) -> ToolResult | ApiError:
-        """Until the run ends. Progress is repeated, since it keeps a client from timing out."""
+        """Report progress until the run ends, and return its ending. Repeating it keeps a client from timing out."""
         connection, session, progress = self.connection, self.connection.session, count(1)
         while True:
             await self._await_change(context.request_id, request)
@@ -123,7 +123,7 @@ class McpRequest:
                 return ending
 
     async def _await_change(self, request_id: int | str | None, request: DirectRequest) -> None:
-        """A client of 2025 gives up on a call without hanging up, and its next try may be the same write."""
+        """Wait for news of the run, or for a keep-alive. A 2025 client cancels without hanging up, so poll for that."""
         connection, tool = self.connection, request.tool
         session = connection.session if tool.writes or tool.config.approval else None
         pause = _CANCELLATION_POLL if session else KEEP_ALIVE

@@ -1,4 +1,4 @@
-"""What a client of 2025 expects of a session, with no session kept: any replica serves any of its requests.
+"""Sessions for clients of MCP's 2025 revisions. No replica holds one, so any replica serves any request.
 
 The SDK's stateless transport forgets the client's capabilities, and drops its cancellations and its answers to
 questions. Here the session id carries the one capability that matters, a cancellation is a record in the store, and a

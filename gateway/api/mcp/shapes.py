@@ -27,7 +27,7 @@ def tools_page(toolset: Toolset, cursor: str | None) -> types.ListToolsResult:
 
 
 def _tool(toolset: Toolset, name: str) -> types.Tool:
-    """Every write is marked destructive: a POST may refund or send, and nothing in a tool file says it only adds."""
+    """A tool as MCP lists it. Every write is marked destructive, since no tool file says that it only adds."""
     definition, writes = toolset.definitions[name], toolset.tools[name].writes
     return types.Tool(
         name=name,
@@ -49,7 +49,7 @@ def result_reply(call_id: str, result: ToolResult) -> CallReply:
 
 
 def error_reply(error: ApiError) -> CallReply:
-    """A refusal is a result, so that the client's model reads why. Only a fault in the protocol is raised."""
+    """The error as a result, so that the client's model reads why. Only a fault in the protocol is raised."""
     if isinstance(error, Question):
         requests: types.InputRequests = {QUESTION: elicitation(error.message)}
         return types.InputRequiredResult(input_requests=requests, request_state=error.token)
@@ -66,6 +66,6 @@ def elicitation(question: str) -> types.ElicitRequest:
 
 
 def can_ask(capabilities: types.ClientCapabilities | None) -> bool:
-    """A client that names no mode of elicitation has forms."""
+    """Whether the client can show its user a form, as one that names no mode of elicitation can."""
     elicitation = capabilities.elicitation if capabilities else None
     return elicitation is not None and (elicitation.form is not None or elicitation.url is None)

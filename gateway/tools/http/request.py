@@ -120,7 +120,7 @@ class RequestBuilder:
 
 
 def _stem(name: str) -> str:
-    """Servers read `Tenant`, `tenant[]` and `tenant.id` as `tenant`, and `tenant-id` as `tenant_id`."""
+    """The name as a lax server reads it: `Tenant`, `tenant[]` and `tenant.id` are all `tenant`."""
     return re.sub(r"[\W_]", "", re.split(r"(?<=\w)[\[.]", name, maxsplit=1)[0]).casefold()
 
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, quote
 from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.config.yaml import Place
 from gateway.tools.schema import Flaw, near_miss
-from gateway.tools.templates import FIELD_FILTERS, Placeholder, Template, TemplateError
+from gateway.tools.templates import FIELD_FILTERS, Placeholder, Template
 
 _REQUEST = re.compile(r"([A-Z]+) +(/[^?#]*)(?:\?([^#]*))?")
 _BASE_URL = re.compile(r"(https?://[^/?#{}]+)(/[^?#]*)?(?:\?([^#]*))?", re.IGNORECASE)
@@ -20,7 +20,7 @@ class PlaceholderUse(NamedTuple):
     placeholder: Placeholder
     path: Place  # in the tool; for what it inherits, where the tool would override it
     text: str
-    whole: bool
+    whole: bool  # the text is this placeholder and nothing else
 
 
 class RequestTemplate:
@@ -105,7 +105,7 @@ class RequestTemplate:
     def _template(self, source: str, path: Place) -> Template:
         try:
             template = Template(source, self.declared)
-        except TemplateError as error:
+        except ValueError as error:
             self._flaw(path, str(error))
             return Template("", ())
         whole = template.whole is not None

@@ -1,9 +1,7 @@
 """An HTTP reply, and what it means for the call."""
 
 import re
-from functools import lru_cache
 from http.client import responses
-from typing import NamedTuple
 
 import httpx
 from w3lib.encoding import html_to_unicode
@@ -20,21 +18,6 @@ from gateway.transport.retry_after import retry_after
 _TEXT_TYPE = re.compile(r"^text/|[/+.-](nd)?(json|jsonl|xml|yaml|toml|csv|sql|graphql|javascript|urlencoded)\b")
 
 
-class _Media(NamedTuple):
-    content_type: str
-    name: str
-    is_text: bool
-    is_json: bool
-
-
-@lru_cache(maxsize=256)
-def _media(content_type: str) -> _Media:
-    name = content_type.partition(";")[0].strip().lower()
-    # JSON is UTF-8 unless it says otherwise, whatever a <meta> tag in one of its strings may claim.
-    default = "; charset=utf-8" if "json" in name else ""
-    return _Media(content_type + default, name, bool(_TEXT_TYPE.search(name)), name.endswith("json"))
-
-
 class ApiResponse:
     """A response whose status has arrived. If its body could not be read, `fault` says why."""
 
@@ -47,7 +30,9 @@ class ApiResponse:
         self._reply = reply
         self._tool = tool
         self._shaper = shaper
-        self._media = _media(reply.content_type)
+        self._media = reply.content_type.partition(";")[0].strip().lower()
+        # JSON is UTF-8 unless it says otherwise, whatever a <meta> tag in one of its strings may claim.
+        self._content_type = reply.content_type + ("; charset=utf-8" if "json" in self._media else "")
         self._data = bytearray()
         self._whole = True
         self._content: Content | None = None
@@ -58,10 +43,10 @@ class ApiResponse:
 
     @property
     def content(self) -> Content:
-        """Decoded when its turn comes, since text can take four times the room. Binary data has no text."""
+        """The body as text, or "" if it is binary. It is decoded on first use, since text takes more memory."""
         if self._content is None:
-            text = html_to_unicode(self._media.content_type, bytes(self._data))[1] if self._is_text() else ""
-            self._content = Content(text, self._whole, self._media.is_json)
+            text = html_to_unicode(self._content_type, bytes(self._data))[1] if self._is_text() else ""
+            self._content = Content(text, self._whole, self._media.endswith("json"))
         return self._content
 
     async def read(self, quota: ReplyQuota) -> None:
@@ -86,7 +71,7 @@ class ApiResponse:
         return self.with_headers(attempt) if self.status != 200 or self._tool.config.show_headers else attempt
 
     def failure(self, writes: bool) -> Attempt:
-        """For a status of 300 or more, or a body that could not be read."""
+        """The result of a status of 300 or more, or of a body that could not be read."""
         if self.succeeded and writes:
             result = self._shaper.unreadable(self.fault)
             return self.with_headers(Attempt(result, None if result.status == "ok" else 0))
@@ -109,12 +94,12 @@ class ApiResponse:
         return attempt
 
     def _is_text(self) -> bool:
-        return self._media.is_text or is_text(self._media.content_type, self._data)
+        return bool(_TEXT_TYPE.search(self._media)) or is_text(self._content_type, self._data)
 
     def _binary_result(self) -> ToolResult:
         length = self.headers.get("content-length", "")
         stated = int(length) if length.isdecimal() else None
-        result = self._shaper.binary(self._media.name, bytes(self._data), self.size if self._whole else stated)
+        result = self._shaper.binary(self._media, bytes(self._data), self.size if self._whole else stated)
         if self._tool.config.ok_if and not result.images:
             return self._shaper.unreadable("it is binary data, not JSON")
         return result

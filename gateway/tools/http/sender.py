@@ -22,7 +22,7 @@ Interpret = Callable[[ApiResponse], Attempt]  # is given a 2xx response, perhaps
 
 _MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
-_PAUSES = (0.2, 1, None)  # after each attempt at a follow-up that fails in a way that may pass
+_PAUSES = (0.2, 1, None)  # after each attempt at a follow-up that has a transient fault
 
 
 class Sender(Struct):
@@ -56,7 +56,7 @@ class Sender(Struct):
             return attempt
 
     async def follow_up(self, request: Request, admit: Admit, deadline: float, interpret: Interpret) -> Attempt:
-        """A further read, tried again after a passing fault. Each try counts against the limits."""
+        """Read a page or poll a job, with retries after a transient fault. Each try counts against the limits."""
         now = asyncio.get_running_loop().time
         for pause in _PAUSES:
             try:
@@ -101,7 +101,7 @@ def query_of(url: str) -> encoding.Fields:
 
 
 def with_query(url: str, fields: encoding.Fields) -> str:
-    """The fields replace those of their names. The others keep their spelling, which a signature may cover."""
+    """The URL with these query fields set. The others keep their spelling, which a signature may cover."""
     address, _, query = url.partition("?")
     kept = [pair for pair in query.split("&") if unquote_plus(pair.partition("=")[0]) not in dict(fields)]
     return f"{address}?{'&'.join(filter(None, [*kept, encoding.urlencoded(fields)]))}".removesuffix("?")

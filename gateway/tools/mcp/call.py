@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
-import msgspec
 from mcp import MCPError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from w3lib.encoding import html_to_unicode
@@ -52,7 +51,7 @@ async def send(server: McpServer, params: Json, delivery: Delivery, shaper: Resu
             current.reset(token)
         if not isinstance(result, types.CallToolResult):
             return Attempt(ToolResult("failed", "The tool needs a person's input, which the gateway cannot collect."))
-        return await parse_in_turn(_size(result), _shape, result, shaper)
+        return await parse_in_turn(len(result.model_dump_json()), _shape, result, shaper)
 
 
 async def _call(server: McpServer, params: Json, delivery: Delivery, shaper: ResultShaper) -> object:
@@ -84,11 +83,6 @@ def _failure(error: MCPError, delivery: Delivery, shaper: ResultShaper) -> Attem
     return failures.in_doubt(text, 0, refused.failure) if delivery.writes and error.code not in _REFUSALS else refused
 
 
-def _size(result: types.CallToolResult) -> int:
-    text = sum(len(block.text) for block in result.content if isinstance(block, types.TextContent))
-    return max(text, len(msgspec.json.encode(result.structured_content)))
-
-
 def _shape(result: types.CallToolResult, shaper: ResultShaper) -> Attempt:
     parts = [_part(block, shaper) for block in result.content]
     attachments = [part for part in parts if isinstance(part, ToolResult)][:_MAX_ATTACHMENTS]
@@ -107,7 +101,7 @@ def _shape(result: types.CallToolResult, shaper: ResultShaper) -> Attempt:
 
 
 def _content(text: str, data: Any, parses: bool) -> Content:
-    """The text and the structured result. Most servers send the same in both, and the model needs it only once."""
+    """Combines a result's text and structured data. Most servers send the same in both, which is shown once."""
     if data is None or data in ({"result": text}, {"content": text}):
         return Content(text)
     if parses or not text:

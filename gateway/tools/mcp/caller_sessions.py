@@ -9,7 +9,6 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import NamedTuple
 
 from gateway.telemetry import log
 from gateway.tools.mcp.session import Session
@@ -20,14 +19,11 @@ READERS = "readers"  # stands for the conversations that have not written
 _POLL = 0.05
 _MAX_REMEMBERED = 10_000  # callers whose last session is known
 
-
-class SessionName(NamedTuple):
-    scope: str
-    conversation: str = ""
+SessionName = tuple[str, str]  # a caller's scope, and the id of its conversation or ""
 
 
 class CallerSessions:
-    """A session never passes to another caller: to make room it is closed, and a new one is opened."""
+    """Sessions by caller. To make room, one is closed and a new one opened: none passes to another caller."""
 
     def __init__(self, cap: int) -> None:
         self._cap = cap
@@ -40,8 +36,8 @@ class CallerSessions:
     def name_for(self, scope: str, conversation: ConversationRef | None, *, writes: bool = False) -> SessionName:
         """Names a call's session. A first write takes over the readers' session if its conversation read there last."""
         if not conversation:
-            return SessionName(scope)
-        own, readers = SessionName(scope, conversation.id), SessionName(scope, READERS)
+            return scope, ""
+        own, readers = (scope, conversation.id), (scope, READERS)
         if own in self._by_name or own in self._last_used:
             return own
         last = self.find(readers)
@@ -68,7 +64,7 @@ class CallerSessions:
             return session
 
     def note_use(self, name: SessionName, session: Session) -> bool:
-        """Returns whether the caller's previous call went to another session."""
+        """Remember the caller's session, and return whether its previous call went to another."""
         last = self._last_used.pop(name, None)
         self._last_used[name] = weakref.ref(session)
         if len(self._last_used) > _MAX_REMEMBERED:

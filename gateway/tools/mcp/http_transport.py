@@ -33,8 +33,8 @@ class Delivery(Struct):
     quota: ReplyQuota | None = None
     waiting_for: str = ""  # why it has not been handed to a session yet
     session_replaced: bool = False  # the caller's previous call went to a session that has ended
-    begun: bool = False
-    not_sent: str = ""
+    begun: bool = False  # its first HTTP request has started; the fields below are about that one
+    not_sent: str = ""  # why it never left
     status: int = 200
     retry_after: float = 0
 

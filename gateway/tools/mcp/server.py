@@ -20,7 +20,7 @@ _servers: dict[object, "McpServer"] = {}
 
 
 def join(service: McpService) -> "McpServer":
-    """Configs that reach a server in the same way share it, so its sessions and processes outlive a reload."""
+    """The service's server. Configs that reach it in the same way share it, so its sessions outlive a reload."""
     key = (asyncio.get_running_loop(), service.identity)
     server = _servers[key] = _servers.get(key) or McpServer(service, key)
     server.add(service)
@@ -28,17 +28,17 @@ def join(service: McpService) -> "McpServer":
 
 
 class McpServer:
-    """Its own session lists the tools. That one takes calls only if the server is `shared` or keeps no state."""
+    """All sessions with one server. The gateway's own lists the tools, and takes calls if callers need none."""
 
     def __init__(self, service: McpService, key: object) -> None:
         self.fault = "it has not answered yet"
         self.tried = asyncio.Event()  # set when the current attempt to connect has ended, either way
         self._service = service
         self._key = key
-        self._users: list[McpService] = []
+        self._users: list[McpService] = []  # one for each version of the config that is in use
         self._tools: list[mcp_types.Tool] | None = None
         self.callers = CallerSessions(service.config.session_cap)
-        self._wanted = asyncio.Event()  # a call is waiting, so the next attempt should not
+        self._wanted = asyncio.Event()  # a call is waiting, so reconnect without a pause
         self._own = self._connect()
         self._task = asyncio.create_task(self._stay_connected())
 
@@ -51,7 +51,7 @@ class McpServer:
             service.on_tools(self._tools)
 
     async def leave(self, service: McpService) -> None:
-        """The last to leave closes every session."""
+        """Stop serving a config's service. If it was the last, close every session."""
         self._users.remove(service)
         if self._users:
             return
@@ -87,7 +87,7 @@ class McpServer:
             if session.ending:
                 raise NotSent(f"the MCP server is not available ({session.fault})")
             delivery.waiting_for = ""
-            if session.keeps_state and name.conversation != READERS:
+            if session.keeps_state and READERS not in name:
                 delivery.session_replaced |= self.callers.note_use(name, session)
             yield session
 

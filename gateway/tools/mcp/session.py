@@ -13,7 +13,6 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from gateway.config.secrets import Redact
-from gateway.telemetry import log
 from gateway.tools.http.request import Request
 from gateway.tools.mcp.http_transport import HttpTransport
 from gateway.tools.mcp.listing import list_tools, tolerate_odd_tools
@@ -33,7 +32,7 @@ for _name in ("mcp.client", "client"):  # the SDK's client logs quote replies, w
 
 
 class Session:
-    """With `on_tools` it keeps the server's list of tools fresh. Without, it is a caller's, and ends when long idle."""
+    """The gateway's own session, which passes each list of tools to `on_tools`, or a caller's, which ends when idle."""
 
     def __init__(
         self, service: McpService, handshake: Request | None, redact: Redact, on_tools: ToolsListener | None = None
@@ -57,7 +56,7 @@ class Session:
 
     @property
     def keeps_state(self) -> bool:
-        """A process may; a connected HTTP server does if it gave the session an id."""
+        """Whether the server may remember earlier calls: it is a process, or it gave the session an id."""
         return not self.http or self.http.has_session
 
     @contextmanager
@@ -129,16 +128,13 @@ class Session:
 
     def _transport(self) -> Any:
         if not self.http:
-            return child(self.service, self._log_output, self.end)
+            return child(self.service, self._redact, self.end)
         return streamable_http_client(
             self.http.handshake.url.partition("?")[0],  # the SDK's errors quote it, and the query may hold a key
             http_client=self.http.client(),
             max_sse_event_size=MAX_PARSED,
             keep_open_on_network_error=True,
         )
-
-    def _log_output(self, line: str) -> None:
-        log.event("mcp_output", service=self.service.name, line=self._redact(line))
 
     async def _list(self, client: Client) -> None:
         self._list_due = False
@@ -151,7 +147,7 @@ class Session:
             self.check()
 
     async def _subscribe(self, client: Client) -> None:
-        """Newer servers announce changes only to those who subscribe."""
+        """Listen for changes to the tools, which newer servers announce only to subscribers."""
         with suppress(Exception):  # the list is polled as well
             async with client.listen(tools_list_changed=True) as changes:
                 async for _ in changes:
@@ -165,7 +161,7 @@ class Session:
 
     @asynccontextmanager
     async def _timeout(self, seconds: float) -> AsyncIterator[None]:
-        """One that `abort` can bring forward."""
+        """A timeout that `abort` can end early."""
         try:
             async with asyncio.timeout(0 if self._aborted else seconds) as self._deadline:
                 yield

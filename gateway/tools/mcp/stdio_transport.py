@@ -10,21 +10,21 @@ from typing import Any
 import anyio
 from mcp import StdioServerParameters, stdio_client
 
+from gateway.config.secrets import Redact
+from gateway.telemetry import log
 from gateway.tools.mcp.lines import ENCODING
 from gateway.tools.mcp.service import McpService
 
 
 @asynccontextmanager
-async def child(
-    service: McpService, on_output: Callable[[str], None], on_exit: Callable[[], None]
-) -> AsyncIterator[Any]:
-    """The SDK's transport, which adds `env` to a minimal environment, made to tell us when the child has gone."""
+async def child(service: McpService, redact: Redact, on_exit: Callable[[], None]) -> AsyncIterator[Any]:
+    """The SDK's stdio transport, with the child's standard error logged and its exit reported."""
     program, *args = service.config.command or []
     server = StdioServerParameters(
         command=program, args=args, env=service.config.env, cwd=service.folder, encoding=ENCODING
     )
     readable, writable = os.pipe()
-    threading.Thread(target=_read_lines, args=(readable, on_output), daemon=True).start()
+    threading.Thread(target=_log_lines, args=(readable, service.name, redact), daemon=True).start()
     relay, relayed = anyio.create_memory_object_stream[Any]()
 
     async def watch(messages: Any) -> None:
@@ -42,8 +42,8 @@ async def child(
                 watcher.cancel()
 
 
-def _read_lines(descriptor: int, on_output: Callable[[str], None]) -> None:
-    """The child's standard error may hold secrets, so it is not shared with ours."""
+def _log_lines(descriptor: int, service: str, redact: Redact) -> None:
+    """Copy the child's standard error to the log, with secrets masked."""
     with open(descriptor, errors="replace") as lines:
         while line := lines.readline(1 << 20):
-            on_output(line.rstrip())
+            log.event("mcp_output", service=service, line=redact(line.rstrip()))

@@ -9,12 +9,12 @@ from gateway.config.secrets import masked
 from gateway.config.service import ServiceConfig, ToolConfig
 from gateway.core.messages import Json
 from gateway.telemetry import log
-from gateway.tools.definition import ToolInterface, build_interface
+from gateway.tools.definition import build_interface
 from gateway.tools.http.request import Request
 from gateway.tools.mcp.service import KEY_IN_META, McpService
 from gateway.tools.schema import near_miss
 from gateway.tools.service_tool import ServiceTool
-from gateway.tools.tool import Attempt, Prepared, Refused
+from gateway.tools.tool import Attempt, Prepared, Refused, ToolInterface
 
 if TYPE_CHECKING:
     import mcp_types
@@ -40,7 +40,7 @@ class McpTool(ServiceTool):
         self._own_schema = config.parameters if "parameters" in config.model_fields_set else None
         if self._own_schema:
             self.flaws += build_interface(name, "", self._own_schema, config).flaws
-        owner.listeners.append(self._adopt)
+        owner.listeners.append(self._update)
 
     def prepare(self, arguments: str, caller: Principal, idempotency_key: str) -> "McpCall":
         server, parameters = self.owner.server, self.interface.parameters
@@ -50,7 +50,7 @@ class McpTool(ServiceTool):
         checked = parameters.check(arguments)
         return McpCall(checked, self, caller, server, self.owner.request(caller, idempotency_key), idempotency_key)
 
-    def _adopt(self, listed: "Mapping[str, mcp_types.Tool]") -> None:
+    def _update(self, listed: "Mapping[str, mcp_types.Tool]") -> None:
         made, fault = ToolInterface(), ""
         if remote := listed.get(self.name):
             description = self.config.description or self.shaper.redact(remote.description or "")
@@ -89,7 +89,7 @@ class McpCall(Prepared):
         tool, owner = self.tool, self.tool.owner
         request = owner.request(owner.forwarded.for_identity(self.caller), "-")
         where = request and [request.url, request.headers]
-        session = self.conversation and self.server.callers.name_for(self.caller.scope, self.conversation).conversation
+        session = self.conversation and self.server.callers.name_for(self.caller.scope, self.conversation)[1]
         return [tool.service.service, tool.remote_name, self.arguments, where, tool.shaper.identity, session]
 
     async def send(self, timeout: float, trace_headers: Mapping[str, str]) -> Attempt:

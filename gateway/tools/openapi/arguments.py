@@ -86,7 +86,7 @@ class RequestDraft:
 
 
 def _argument_name(parameter: Parameter, taken: Json) -> str:
-    """Providers accept only some characters in an argument's name."""
+    """A unique name for the argument, in the characters that providers accept."""
     name = re.sub("[<>]=?$", lambda sign: _SPELLED[sign[0]], parameter.name)
     name = re.sub("(?i)_?base64$", "", name) if parameter.style == BASE64 else name
     name += "_name" if parameter.place == FILE_NAME else ""
@@ -123,7 +123,7 @@ def _template(parameter: Parameter, name: str, schema: Json) -> str:
 
 
 def _without_null(schema: Json) -> Json:
-    """Only JSON can say null. Elsewhere the argument is just left out."""
+    """The schema without null, for an argument outside a JSON body, which is left out instead."""
     kinds = [kind for kind in types(schema) if kind != "null"]
     schema = schema | ({"type": kinds[0] if len(kinds) == 1 else kinds} if kinds else {})
     nulls = {"enum": None, "anyOf": {"type": "null"}, "oneOf": {"type": "null"}}

@@ -123,7 +123,7 @@ def _add_file(body: RequestBody, name: str, needed: bool, media: str) -> None:
 
 
 def _is_encoded_text(name: str, schema: Json) -> bool:
-    """Models make mistakes in base64, and pay about three times the tokens for it."""
+    """Whether a field is text in base64. The gateway encodes it, since models make mistakes in base64."""
     description = str(schema.get("description"))
     declared = schema.get("format") == "byte" or schema.get("contentEncoding") == "base64"
     is_text = _CONTENT.fullmatch(snake(name)) and not _NOT_TEXT.intersection(words(description))

@@ -75,7 +75,7 @@ class Credentials:
         return None, f"{parameter.name} is optional and looks like a credential, so it is not sent; --set sends it"
 
     def _drawbacks(self, way: tuple[str, ...]) -> tuple[bool, bool]:
-        """URLs end up in logs, and a token is simpler to get and to revoke than a password."""
+        """Ranks a way to sign in: one in the URL is worst, since URLs are logged, and a token beats a password."""
         connection = self._connection(way)
         return "query" in connection, "auth" in connection
 

@@ -174,7 +174,7 @@ class Document:
         return list({(raw["name"], raw["in"]): raw for raw in map(self.resolve, listed)}.values())
 
     def _upgraded(self, parameter: Json) -> Json:
-        """Swagger 2.0 has a parameter's schema inline, and joins lists unless told otherwise."""
+        """The parameter in OpenAPI 3's shape. Swagger 2.0 has its schema inline, and joins lists by default."""
         if not self.swagger or "schema" in parameter:
             return parameter
         joining = parameter.get("collectionFormat", "csv")

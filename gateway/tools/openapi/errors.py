@@ -22,6 +22,6 @@ def well_formed() -> Iterator[None]:
 
 @contextmanager
 def optional() -> Iterator[None]:
-    """For a part, such as a reply's schema or an example, in which a flaw is no reason to skip the operation."""
+    """Ignores a flaw in a part that the operation can do without, such as an example."""
     with suppress(Unusable), well_formed():
         yield

@@ -162,7 +162,7 @@ def _tag(source: Json, branch: Json) -> Json:
 
 
 def _is_real_bound(bound: object) -> bool:
-    """Generators write the limits of their number types, such as 1.8e308, where there is no bound."""
+    """Whether it is more than a number type's limit, such as 1.8e308, which generators write for no bound."""
     return isinstance(bound, int | float) and (bound == 0 or 1e-18 < abs(bound) < 1e18)
 
 
@@ -176,7 +176,7 @@ def _or_null(schema: Json) -> Json:
 
 
 def _describe(source: Json, limit: int) -> str:
-    """A default is only mentioned. Were it sent, a partial update would reset the fields that it leaves out."""
+    """A schema's description. A default is only named here: if it were sent, a partial update would reset it."""
     if source.get("deprecated"):
         return "Deprecated."
     form = f"Format: {source['format']}" if source.get("format") in _MENTIONED_FORMATS else ""

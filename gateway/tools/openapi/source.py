@@ -16,7 +16,7 @@ MAX_FILES = 10_000
 
 
 class SpecSource:
-    """A description may come from a stranger, so it can read only what is in its own folder or below."""
+    """A description's files. It may come from a stranger, so only those in its own folder or below are read."""
 
     def __init__(self, location: str, client: httpx.Client) -> None:
         self._client = client

@@ -1,4 +1,4 @@
-"""A description's wording: names and texts as a model and a person want to read them, and what they give away."""
+"""Makes tools' names and descriptions from an API description's words, and spots a GET that writes."""
 
 import html
 import re
@@ -74,7 +74,7 @@ def action(operation: Operation) -> list[str]:
 
 
 def name_operations(operations: list[Operation], service: str) -> dict[str, Operation]:
-    """Each name starts with the service's, so that it is unique across files and one pattern grants them all.
+    """Names the tools. Each name starts with the service's, so it is unique and one pattern grants them all.
 
     Operations that would share a name add the words in which their paths differ.
     """
@@ -105,7 +105,7 @@ def describe(operation: Operation) -> str:
 
 
 def writes_despite_method(document: Document, operation: Operation) -> bool:
-    """A read is retried and merged freely, so a GET that sounds like a write is treated as one."""
+    """Whether a GET sounds like a write. It is then treated as one, since reads are retried."""
     if operation.method != "GET":
         return False
     said = words(operation.text("summary") or operation.text("description")[:80])[:1]

@@ -40,5 +40,5 @@ def _passage(tool: ToolDefinition, document: ToolDocument) -> str:
 
 
 def clipped(text: str) -> str:
-    """Of a long text, both ends, since the question may come before or after what is pasted."""
+    """Both ends of a long text, since the question may come before or after what is pasted."""
     return text if len(text) <= MAX_TEXT else f"{text[: MAX_TEXT // 2]} {text[-MAX_TEXT // 2 :]}"

@@ -79,12 +79,12 @@ def _steps(history: Iterable[Message | Round]) -> Iterator[Step]:
 
 
 def _words(said: list[str]) -> str:
-    """Some clients send context as user messages ahead of the question, so only the last two count."""
+    """The text to search for in a turn: its last two user messages, since clients may send context first."""
     return clipped(" ".join(map(clipped, said[-2:])))
 
 
 def _used(round: Round, reader: str) -> Iterator[str]:
-    """A restored round tells the model of these tools, which it must then be able to call."""
+    """The tools that a restored round names to the model, which must therefore be on offer."""
     for call, result in round.answered():
         yield from (call.name, *result.found)
     if any(result and result.kept for result in round.results):
