@@ -1,7 +1,7 @@
 """Every route against every kind of caller: who is let in, and whose things they get to see or change.
 
 Each caller leaves approvals, responses, memory, cached reads and usage, all marked with its name. A row of `TABLE` says
-which marks each caller may then come by. A new route needs a row.
+which marks each caller may then see. A new route needs a row.
 """
 
 import itertools
@@ -33,7 +33,7 @@ ANYONE = {*KNOWN, "nobody"}
 ADMIN, MANAGER = {"admin"}, {"manager"}
 APP = {"app", *ASSERTED}
 
-# Whose things a caller may come by, where that is not just their own.
+# Whose things a caller may see, where that is not just their own.
 OWN = {"session": {"ann"}}
 READS = OWN | {"app": APP}  # an app could assert any of its users again
 RESPONSES = READS | {name: {name, "app"} for name in ASSERTED}  # one that names no user is not another user's
@@ -149,7 +149,7 @@ class Company:
 # A probe uses a route as one caller. It returns the statuses that it got, and the owners whose things it reached.
 
 
-def outcome(*replies):
+def statuses_and_marks(*replies):
     return {reply.status_code for reply in replies}, marks(" ".join(reply.text for reply in replies))
 
 
@@ -159,7 +159,7 @@ def plain(query="", body=None, **parts):
     def probe(company, caller, method, path):
         for name, value in parts.items():
             path = re.sub(rf"{{{name}.*?}}", value(company) if callable(value) else value, path)
-        return outcome(company.send(caller, method, path + query, body(company) if callable(body) else body))
+        return statuses_and_marks(company.send(caller, method, path + query, body(company) if callable(body) else body))
 
     return probe
 
@@ -190,7 +190,9 @@ def conversation(field, **fields):
         turns = [{"role": role, "content": text} for role, text in said]
         first, second = ({"model": "m", field: turns[:length], **fields} for length in (1, 3))
         once = {"idempotency-key": path}
-        return outcome(company.send(caller, method, path, first, once), company.send(caller, method, path, second))
+        return statuses_and_marks(
+            company.send(caller, method, path, first, once), company.send(caller, method, path, second)
+        )
 
     return probe
 
@@ -198,7 +200,7 @@ def conversation(field, **fields):
 def direct_calls(company, caller, method, path):
     once = {"idempotency-key": "direct"}
     cached = company.send(caller, method, "/v1/tools/cached", {})
-    return outcome(cached, company.send(caller, method, "/v1/tools/fresh", {}, once))
+    return statuses_and_marks(cached, company.send(caller, method, "/v1/tools/fresh", {}, once))
 
 
 def mcp(company, caller, **message):
@@ -208,7 +210,7 @@ def mcp(company, caller, **message):
 
 def mcp_calls(company, caller, *_):
     params = {"name": "cached"}, {"name": "fresh", "_meta": {"toolway/idempotency-key": "mcp"}}
-    return outcome(*(mcp(company, caller, id=1, method="tools/call", params=each) for each in params))
+    return statuses_and_marks(*(mcp(company, caller, id=1, method="tools/call", params=each) for each in params))
 
 
 def mcp_answers(company, caller, *_):
@@ -232,7 +234,7 @@ def sign_out(company, caller, method, path):
     reply = company.send(caller, method, path)
     if caller == "session":
         company.headers[caller] = {"api-key": company.sign_in()}
-    return outcome(reply)
+    return statuses_and_marks(reply)
 
 
 @dataclass
@@ -306,7 +308,7 @@ TABLE = [
     Row("GET /console/api/tool", ADMIN, probe=plain("?name=pay")),
     Row("GET /console/api/overview", ADMIN),
     Row("GET /console/api/runs", ADMIN),
-    Row("GET /console/api/run", ADMIN),
+    Row("GET /console/api/run", ADMIN, probe=plain("?id=a")),
 ]
 
 

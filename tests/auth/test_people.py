@@ -5,10 +5,10 @@ import json
 import openai
 import pytest
 
-from tests.harness.approvals import QUEUES, decide, pending, read
+from tests.harness.approvals import QUEUES, decide, pending, read, wait_for_result
 from tests.harness.backend import Gate, eventually
-from tests.harness.gateway import QUESTION, service, tool
-from tests.harness.model import Say, call, calls
+from tests.harness.gateway import second_turn, service, tool
+from tests.harness.model import Say, call, calling, calls
 
 APP = "sk-app-0123456789abcdef"
 KEYS = {"app": {"secret": APP, "tools": ["*"]}}
@@ -19,17 +19,8 @@ def as_user(token):
     return {"extra_headers": {"X-Toolway-User-Token": token}}
 
 
-def offered(model):
-    return [each["function"]["name"] for each in model.requests[-1].get("tools", ())]
-
-
 def statuses(answer):
     return [entry["status"] for entry in answer.server_tool_calls]
-
-
-def calling(name):
-    """A model that calls the tool once for each question."""
-    return lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(call(name))
 
 
 def test_a_person_gets_the_grants_of_the_first_team_that_lists_one_of_their_groups(serve, api, model, issuer):
@@ -49,7 +40,7 @@ def test_a_person_gets_the_grants_of_the_first_team_that_lists_one_of_their_grou
 
     def tools_of(key, **fields):
         gateway.ask(key, **fields)
-        return offered(model)
+        return model.offered()
 
     assert tools_of(token("data", "support")) == ["get", "put"]
     assert tools_of(token("data")) == tools_of(APP, **as_user(token("support"))) == ["get", "admin_get"]
@@ -76,7 +67,7 @@ def test_the_api_is_told_who_the_person_is_whatever_the_body_says(serve, api, mo
     gateway = serve(
         service(api, {"me": me}, users="verified"), issuers={"corp": issuer.config()}, teams=STAFF, keys=KEYS
     )
-    model.script(calling("me"))
+    model.script(calling(call("me")))
     ann = issuer.token("ann", org={"id": 7})
 
     gateway.ask(ann, user="admin")
@@ -128,14 +119,13 @@ def test_callers_of_one_name_share_no_run_cache_memory_or_limit(serve, api, mode
         key, own = caller()
         return gateway.ask(key, user="ann@example.com", extra_headers=own | (headers or {}), **fields)
 
-    follow_up = [*QUESTION, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "And?"}]
     for number, caller in enumerate(callers, 1):
         model.script(calls(call("get")), calls(call("pay")), "Done.")
         assert statuses(ask(caller, {"Idempotency-Key": "same"})) == ["ok", "ok"]
         ask(caller, {"Idempotency-Key": "same"})
         assert len(api.seen) == 2 * number
     for number, caller in enumerate(callers, 1):
-        ask(caller, messages=follow_up)
+        ask(caller, messages=second_turn())
         assert [json.loads(text)["n"] for text in model.results()] == [f"reply-{2 * number - n}." for n in (1, 0)]
         with pytest.raises(openai.RateLimitError):
             ask(caller)
@@ -143,25 +133,25 @@ def test_callers_of_one_name_share_no_run_cache_memory_or_limit(serve, api, mode
 
 def test_a_person_sees_only_their_own_usage(serve, issuer):
     limits = {"limits": {"requests": "90/month"}, "user_limits": {"requests": "9/month"}}
-    teams, app = {"staff": {"groups": ["*"], **limits}}, "sk-app-0123456789abcdef"
-    gateway = serve(issuers={"corp": issuer.config()}, teams=teams, keys={"app": {"secret": app}})
+    teams = {"staff": {"groups": ["*"], **limits}}
+    gateway = serve(issuers={"corp": issuer.config()}, teams=teams, keys={"app": {"secret": APP}})
     ann, bob = issuer.token("ann"), issuer.token("bob")
     gateway.ask(ann)
-    gateway.ask(app, extra_headers={"x-toolway-user-token": ann})
-    gateway.ask(app, user="ann")
+    gateway.ask(APP, extra_headers={"x-toolway-user-token": ann})
+    gateway.ask(APP, user="ann")
 
     def usage(key, person=None):
         headers = {"api-key": key} | ({"x-toolway-user-token": person} if person else {})
         found = gateway.http.get("/v1/usage?group_by=key", headers=headers).json()
         return {row["key"]: row["requests"] for row in found["data"]}, [limit["used"] for limit in found["limits"]]
 
-    eventually(lambda: usage(app) == ({"app": 2}, []))
-    assert (usage(ann), usage(app, ann)) == (({"app": 1, "team:staff": 1}, [1]), ({"app": 1}, []))
-    assert (usage(bob), usage(app, bob)) == (({}, [0]), ({}, []))
+    eventually(lambda: usage(APP) == ({"app": 2}, []))
+    assert (usage(ann), usage(APP, ann)) == (({"app": 1, "team:staff": 1}, [1]), ({"app": 1}, []))
+    assert (usage(bob), usage(APP, bob)) == (({}, [0]), ({}, []))
 
 
 @pytest.mark.parametrize("by", ["caller", ["group:finance"]])
-def test_who_may_see_and_decide_a_persons_call(serve, api, model, issuer, by):
+def test_only_the_approver_sees_and_decides_a_persons_call(serve, api, model, issuer, by):
     api.on("POST /pay", {})
     pay = tool("POST /pay", headers={"Sudo": "{caller.claims.sub}"}, approval=QUEUES | {"by": by})
     teams = {"audit": {"groups": ["audit"], "admin": True}, **STAFF}
@@ -169,7 +159,7 @@ def test_who_may_see_and_decide_a_persons_call(serve, api, model, issuer, by):
     ann, bob, fay = issuer.token("ann", "finance"), issuer.token("bob"), issuer.token("fay", "finance")
     ann_elsewhere = issuer.token("ann", "finance", sub="hers-for-another-client")
     decider, others = (ann, [bob, fay, APP]) if by == "caller" else (fay, [bob, ann, ann_elsewhere, APP])
-    model.script(calling("pay"))
+    model.script(calling(call("pay")))
     assert statuses(gateway.ask(ann)) == ["queued"]
 
     (approval,) = pending(gateway, decider)
@@ -182,7 +172,7 @@ def test_who_may_see_and_decide_a_persons_call(serve, api, model, issuer, by):
     name = "ann@example.com" if by == "caller" else "fay@example.com"
     assert decide(gateway, approval, decider).json()["decided_by"] == name
 
-    eventually(lambda: read(gateway, approval, ann).json()["outcome"] == "ok")
+    assert wait_for_result(gateway, approval, ann) == "ok"
     assert [seen.headers["sudo"] for seen in api.seen] == ["id-ann"]
     trail = gateway.http.get("/v1/audit?kind=write", headers={"api-key": issuer.token("al", "audit")})
     (write,) = trail.json()["data"]
@@ -216,7 +206,7 @@ def test_a_run_sends_no_write_once_its_person_has_lost_the_grant(serve, api, mod
     model.script(Say(calls=[call("pay")], pause=gate), "Done.")
     running = background(gateway.ask, ann)
     eventually(lambda: model.seen)
-    gateway.config_path.write_text(json.dumps(json.loads(gateway.config_path.read_text()) | change))
+    gateway.edit_config(**change)
     eventually(lambda: "pay" not in gateway.http.get("/v1/tools", headers={"api-key": ann}).text)
     gate.open()
     error = running.exception()

@@ -3,6 +3,7 @@
 import httpx
 import pytest
 
+from tests.harness.gateway import stored_bytes
 from tests.harness.issuer import CLIENT
 
 PAGE = {"issuer": "corp", "redirect_uri": "https://gateway.example.com/console"}
@@ -30,14 +31,14 @@ def test_each_step_may_reach_another_replica(serve, issuer, config, tmp_path):
     key = finish(two, visit(one, issuer, "fay", "staff")).json()["key"]
     assert [seen.query["scope"] for seen in issuer.seen if seen.query] == ["openid email groups"]
     assert one.http.get("/console/api/session", headers={"api-key": key}).json()["user"] == "fay@example.com"
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*"))
+    stored = stored_bytes(tmp_path)
     assert b"fay@example.com" in stored and key.encode() not in stored and b"eyJ" not in stored
 
     two.http.post("/console/api/sign-out", headers={"api-key": key})
     assert one.http.get("/console/api/session", headers={"api-key": key}).status_code == 401
 
 
-def test_a_sign_in_that_does_not_add_up_opens_no_session(serve, issuer, config):
+def test_a_faulty_or_replayed_sign_in_opens_no_session(serve, issuer, config):
     gateway = serve(**config)
     used = visit(gateway, issuer, "fay", "staff")
     assert finish(gateway, used).is_success

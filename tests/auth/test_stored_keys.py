@@ -1,5 +1,6 @@
 """Keys that are made, changed and revoked at run time."""
 
+import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,14 @@ from aiohttp import web
 from gateway.auth.stored_keys import StoredKey, StoredKeys
 from gateway.config.store import StoreConfig
 from gateway.store.open import open_store
+from tests.harness.approvals import decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually
 from tests.harness.cli import toolway
-from tests.harness.gateway import service, tool
+from tests.harness.gateway import service, stored_bytes, tool
+from tests.harness.intents import Intent, repeating_model
 from tests.harness.model import Say, call, calls
 from tests.harness.shop import held
+from tests.harness.simulation import configure, simulate
 
 OPS, AUDITOR = "sk-ops-0123456789abcdef", "sk-auditor-0123456789abcdef"
 KEYS = {"ops": {"secret": OPS, "manage_keys": True}, "auditor": {"secret": AUDITOR, "admin": True}}
@@ -40,21 +44,16 @@ def shop(api, **refund):
     return service(api, {"refund": tool("POST /refunds", **refund)})
 
 
-def edit(gateway, **changes):
-    before = gateway.gateway.snapshot
-    gateway.config_path.write_text(json.dumps(json.loads(gateway.config_path.read_text()) | changes))
-    eventually(lambda: gateway.gateway.snapshot.catalog is not before.catalog)
-
-
-def test_a_keys_life_on_two_replicas(serve, store_url):
+def test_a_key_is_made_changed_rotated_and_revoked_across_two_replicas(serve, store_url):
     one, other = (serve(store=store_url, keys=KEYS) for _ in range(2))
     first = make(one, limits={"requests": "1/month", "tokens": "9M/day"})
     other.ask(first)  # at once
     with pytest.raises(openai.RateLimitError, match="key app: requests 1/month"):
         one.ask(first)
+    before = time.time()
     changed = send(other, "PATCH", "/app", {"limits": {"requests": "2/month"}, "expires": "30d"}).json()
     assert changed["limits"] == {"requests": "2/month", "tokens": "9M/day"}
-    assert changed["expires_at"] == pytest.approx(time.time() + 30 * 86_400, abs=60)
+    assert before - 1 <= changed["expires_at"] - 30 * 86_400 <= time.time() + 1
     other.ask(first)
 
     second = send(one, "POST", "/app/rotate", {"overlap": "1h"}).json()["secret"]
@@ -87,7 +86,7 @@ def test_of_many_who_ask_for_a_name_one_gets_it(serve, store_url):
     assert all(works(replicas[0], reply.json()["secret"]) for reply in replies if reply.is_success)
 
 
-def test_what_a_manager_cannot_do(serve, api, model, monkeypatch):
+def test_a_manager_cannot_make_a_faulty_key_change_a_config_key_or_read_the_environment(serve, api, model, monkeypatch):
     monkeypatch.setenv("PAYROLL_TOKEN", "not-for-managers")
     gateway = serve(shop(api, headers={"X-Tenant": "{caller.attributes.tenant}"}), keys=KEYS)
     for body, param in [
@@ -104,55 +103,70 @@ def test_what_a_manager_cannot_do(serve, api, model, monkeypatch):
         error = send(gateway, "POST", "", {"name": "app"} | body)
         assert (error.status_code, error.json()["error"]["param"]) == (400, param)
     changes = [("POST", ""), ("PATCH", "/ops"), ("DELETE", "/ops"), ("POST", "/ops/rotate")]
-    assert [send(gateway, *each, {"name": "ops"}, AUDITOR).status_code for each in changes] == [403] * 4
     assert [send(gateway, *each, {} if each[1] else {"name": "ops"}).status_code for each in changes] == [409] * 4
 
     secret = make(gateway, attributes={"tenant": "${PAYROLL_TOKEN}"}, admin="False")
     assert send(gateway, "GET", "/app").json()["admin"] is False
-    assert send(gateway, "GET", key=secret).status_code == 403
     model.script(calls(call("refund")), "Done.")
     gateway.ask(secret)
     assert api.seen[0].headers["x-tenant"] == "${PAYROLL_TOKEN}"
 
 
-def test_the_config_has_the_last_word(serve, tmp_path):
+def test_a_stored_key_is_suspended_when_the_config_drops_its_team_or_takes_its_name(serve, tmp_path):
     gateway = serve(keys=KEYS | {"boss": {"secret": "sk-boss-0123456789"}}, teams={"t": {}})
     member, clashing = make(gateway, team="t"), make(gateway, "later")
     assert works(gateway, member) and works(gateway, clashing)
-    edit(gateway, keys=KEYS | {"later": {"secret": "sk-later-0123456789"}}, teams={})
-    assert not works(gateway, member) and not works(gateway, clashing)
+    gateway.edit_config(keys=KEYS | {"later": {"secret": "sk-later-0123456789"}}, teams={})
+    eventually(lambda: not works(gateway, member))
+    assert not works(gateway, clashing)
     assert send(gateway, "GET", "/app").json()["status"] == "suspended"
     assert send(serve(keys=KEYS), "POST", "", {"name": "boss"}).status_code == 409  # it may have been an approver
-    assert not any(member.encode() in file.read_bytes() for file in tmp_path.glob("state.db*"))
+    assert member.encode() not in stored_bytes(tmp_path)
 
 
-@pytest.mark.parametrize("change", ["revoked", "expired", "read_only", "unreachable"])
-def test_no_replica_sends_a_write_for_a_key_that_may_have_lost_it(serve, redis_server, api, model, background, change):
-    store = {"url": redis_server.url, "on_error": "allow"}
-    manager, runner = (serve(shop(api), store=store, keys=KEYS) for _ in range(2))
-    secret = make(manager)
+@pytest.mark.parametrize(
+    ("method", "change", "status"),
+    [("DELETE", None, 401), ("PATCH", {"expires": "100ms"}, 401), ("PATCH", {"read_only": True}, 200)],
+    ids=["revoked", "expired", "read_only"],
+)
+def test_no_replica_sends_a_write_2_seconds_after_its_key_has_lost_the_right(tmp_path, method, change, status):
+    async def scenario(world):
+        manager, runner, world.model, world.model_time = world.replica(), world.replica(), repeating_model, lambda: 2.1
+        created = await manager.request("POST", "/v1/keys", {"name": "temp", "tools": ["*"]})
+        bearer = {"authorization": f"Bearer {json.loads(created.reply)['secret']}"}
+        running = runner.send(Intent("ann"), headers=bearer)
+        await asyncio.sleep(0.1)
+        assert len(world.model_requests) == 1
+        await manager.request(method, "/v1/keys/temp", change)
+        made = await running
+        assert (made.status, world.writes) == (status, [])
+        assert status == 401 or made.statuses in (["denied"], ["failed"])
+
+    simulate(configure(tmp_path, key={"manage_keys": True}), scenario)
+
+
+def test_no_write_is_sent_for_a_key_that_the_store_cannot_confirm(serve, redis_server, api, model, background):
+    gateway = serve(shop(api), store={"url": redis_server.url, "on_error": "allow"}, keys=KEYS)
+    secret = make(gateway, direct=True)
     model.script(Say(calls=[call("refund")], pause=(gate := Gate())), "Done.")
-    asked = background(runner.ask, secret)
+    asked = background(gateway.ask, secret)
     eventually(lambda: model.seen)
-    if change == "unreachable":  # only the keys cannot be read, so nothing else holds the write back
-        [log] = redis_server.client.keys("*keys:log")
-        assert redis_server.client.ttl(log) == -1
-        redis_server.client.set(log, "of the wrong type")
-    elif change == "revoked":
-        send(manager, "DELETE", "/app")
-    else:
-        send(manager, "PATCH", "/app", {"expires": "100ms"} if change == "expired" else {"read_only": True})
-    time.sleep(2)  # the promise itself
+    [log] = redis_server.client.keys("*keys:log")
+    assert redis_server.client.ttl(log) == -1
+    redis_server.client.set(log, "of the wrong type")  # so only the keys cannot be read
+
+    def is_still_trusted():
+        return gateway.http.post("/v1/tools/refund", json={}, headers={"api-key": secret}).json().get("status") == "ok"
+
+    eventually(lambda: not is_still_trusted())
+    api.seen.clear()
     gate.open()
-    if change in ("revoked", "expired"):
-        assert isinstance(asked.exception(), openai.AuthenticationError)
-    else:
-        assert asked.result().server_tool_calls[0]["status"] in ("denied", "failed")
+    assert asked.result().server_tool_calls[0]["status"] in ("denied", "failed")
     assert api.seen == []
 
 
 @pytest.mark.parametrize("is_repeat", [False, True], ids=["first", "after a 401"])
-def test_a_write_that_waited_for_its_token_is_judged_again(serve, api, model, background, is_repeat):
+def test_a_write_that_waited_for_an_oauth_token_has_its_grant_checked_again(serve, api, model, background, is_repeat):
     auth = {"oauth2": {"token_url": f"{api.url}/token", "client_id": "id", "client_secret": "a-clients-secret"}}
     token, gate = {"access_token": "an-access-token"}, Gate()
     answers = [token] * is_repeat + [held(gate, token)]
@@ -171,16 +185,16 @@ def test_a_write_that_waited_for_its_token_is_judged_again(serve, api, model, ba
 
 def test_a_queued_call_is_sent_by_a_replica_that_never_saw_its_key(serve, api, model):
     queues = shop(api, approval={"by": ["ops"], "timeout": "1h", "wait": "0s"})
-    idle, first = (serve(queues, keys=KEYS) for _ in range(2))
+    other, first = (serve(queues, keys=KEYS) for _ in range(2))
     model.script(calls(call("refund")), "Queued.")
     first.ask(make(first))
     first.stop()
-    [approval] = idle.http.get("/v1/approvals", headers={"api-key": OPS}).json()["data"]
-    idle.http.post(f"/v1/approvals/{approval['id']}", json={"approve": True}, headers={"api-key": OPS})
-    eventually(lambda: api.seen)
+    (approval,) = pending(other, OPS)
+    decide(other, approval, OPS)
+    assert (wait_for_result(other, approval, OPS), len(api.seen)) == ("ok", 1)
 
 
-async def test_a_copy_follows_a_long_log_and_a_store_that_lost_it(redis_server, monkeypatch):
+async def test_a_workers_copy_follows_a_long_log_of_keys_and_a_store_that_lost_it(redis_server, monkeypatch):
     monkeypatch.setattr("gateway.auth.stored_keys.PAGE", 3)
     store = open_store(StoreConfig(url=redis_server.url))
     copy = StoredKeys(store)
@@ -194,7 +208,7 @@ async def test_a_copy_follows_a_long_log_and_a_store_that_lost_it(redis_server, 
     await store.close()
 
 
-def test_a_store_that_goes_back_in_time_brings_back_nothing_that_was_taken_away(serve, redis_server, monkeypatch):
+def test_a_restored_backup_brings_back_no_revoked_or_rotated_secret(serve, redis_server, monkeypatch):
     gateway = serve(store=redis_server.url, keys=KEYS)
     revoked, rotated, kept = (make(gateway, name) for name in ("revoked", "rotated", "kept"))
     [log] = redis_server.client.keys("*keys:log")
@@ -220,7 +234,7 @@ async def test_a_revoked_key_that_the_store_lost_does_not_replace_a_new_one_of_i
     await store.close()
 
 
-def test_the_command(serve, monkeypatch):
+def test_toolway_keys_makes_changes_rotates_lists_and_revokes(serve, monkeypatch):
     gateway = serve(keys=KEYS, teams={"support": {}})
     monkeypatch.setenv("TOOLWAY_URL", gateway.url)
     monkeypatch.delenv("TOOLWAY_KEY", raising=False)

@@ -6,10 +6,10 @@ from aiohttp import web
 from gateway.config.settings import ConfigError
 from gateway.telemetry import log
 from gateway.transport import oauth2
-from tests.harness.backend import Gate
-from tests.harness.gateway import service, tool
+from tests.harness.gateway import service, stored_bytes, tool
 from tests.harness.issuer import CLIENT, form_of, refusal
 from tests.harness.model import call, calls
+from tests.harness.shop import never
 
 APP = "sk-app-0123456789abcdef"
 TOOLS = {"me": tool("GET /me"), "cached": tool("GET /me", cache="1m"), "pay": tool("POST /pay")}
@@ -65,14 +65,14 @@ def test_each_person_reaches_the_api_as_themselves_and_no_token_is_kept(start, i
         "scope": "read write",
     }
     log.flush()
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*")).decode("latin-1")
+    stored = stored_bytes(tmp_path).decode("latin-1")
     kept = stored + log_file.read() + str([(seen.headers, seen.body) for seen in model.seen])
     assert "ann@example.com" in stored
     assert not [token for token in (ann, bob, *issuer.exchanged) if token in kept]
     assert not [token for token in (ann, bob) if token in str([seen.headers for seen in api.seen])]
 
 
-def test_entras_form(start, issuer):
+def test_entra_is_asked_with_the_on_behalf_of_grant(start, issuer):
     ann = issuer.token("ann")
     assert start(grant="on_behalf_of", scope="api://orders/.default")("me", ann) == "ok"
     (asked,) = issuer.sent("POST")
@@ -95,7 +95,7 @@ def test_a_write_whose_exchange_fails_is_known_not_to_have_been_sent(start, issu
         "invalid_target": lambda seen: refusal("invalid_target" if b"client_secret" in seen.body else "invalid_client"),
         "503": web.Response(status=503),
         "other than an access token": {"access_token": "an-assertion", "token_type": "N_A"},
-        "timed out": lambda _: Gate().wait(),
+        "timed out": never,
     }
     for cause, reply in faults.items():
         issuer.on("POST /token", reply)
@@ -105,7 +105,7 @@ def test_a_write_whose_exchange_fails_is_known_not_to_have_been_sent(start, issu
     assert not api.sent("POST")
 
 
-def test_a_token_is_traded_again_once_the_api_refuses_it_or_others_have_pushed_it_out(start, issuer, monkeypatch):
+def test_a_token_is_exchanged_again_once_the_api_refuses_it_or_it_is_evicted(start, issuer, monkeypatch):
     monkeypatch.setattr(oauth2, "MAX_PEOPLE", 2)
     use, (ann, bob, cat) = start(), map(issuer.token, ("ann", "bob", "cat"))
     assert {use("me", token) for token in (ann, bob, ann, cat, ann, bob)} == {"ok"}

@@ -2,7 +2,6 @@
 
 import json
 import time
-from types import SimpleNamespace
 
 import jwt
 import pytest
@@ -22,10 +21,6 @@ def gateway(serve, issuer):
 
 def get(gateway, token):
     return gateway.http.get("/v1/tools", headers={"authorization": f"Bearer {token}"})
-
-
-def edit(gateway, **sections):
-    gateway.config_path.write_text(json.dumps(json.loads(gateway.config_path.read_text()) | sections))
 
 
 def test_a_bad_token_gets_a_401_that_names_the_cause_wherever_it_is_sent(gateway, issuer):
@@ -87,11 +82,10 @@ def test_claims_and_headers_of_any_shape_are_judged_and_never_crash(gateway, iss
     check()
 
 
-def test_a_token_that_has_passed_still_expires(gateway, issuer, monkeypatch):
-    token = issuer.token("ann", "staff", exp=(end := int(time.time()) + 600))
+def test_a_token_that_was_accepted_once_still_expires(gateway, issuer, monkeypatch):
+    token = issuer.token("ann", "staff", exp=int(time.time()) + 600)
     assert get(gateway, token).status_code == 200
-    for module in ("issuer", "tokens"):
-        monkeypatch.setattr(f"gateway.auth.{module}.time", SimpleNamespace(time=lambda: end, monotonic=time.monotonic))
+    monkeypatch.setattr(time, "time", lambda real=time.time: real() + 600)
     assert "expired" in get(gateway, token).text
 
 
@@ -118,12 +112,12 @@ def test_unknown_key_ids_do_not_each_cause_a_fetch(gateway, issuer, monkeypatch)
     assert len([seen for seen in issuer.seen if seen.path == "/keys"]) == 2  # the first, and one for an unknown key
 
 
-def test_known_keys_outlast_their_issuer_and_a_reload(gateway, issuer):
+def test_known_keys_work_while_their_issuer_is_down_and_after_a_reload(gateway, issuer):
     assert get(gateway, issuer.token("ann", "staff")).status_code == 200
     issuer.on("GET /keys", web.Response(status=500))
     unknown = get(gateway, issuer.token("bob", "staff", kid="new"))
     assert (unknown.status_code, unknown.json()["error"]["code"]) == (503, "issuer_unavailable")
-    edit(gateway, issuers={"corp": issuer.config(audience="renamed")})
+    gateway.edit_config(issuers={"corp": issuer.config(audience="renamed")})
     eventually(lambda: get(gateway, issuer.token("bob", "staff", aud="renamed")).status_code == 200)
     assert get(gateway, issuer.token("bob", "staff")).status_code == 401
 
@@ -132,7 +126,7 @@ def test_a_discovery_document_of_another_issuer_is_not_believed(gateway, issuer)
     document = {"issuer": "https://else", "jwks_uri": f"{issuer.url}/keys", "scopes_supported": None}
     issuer.on("GET /.well-known/openid-configuration", document)
     assert "https://else" in get(gateway, issuer.token("ann", "staff")).json()["error"]["message"]
-    edit(gateway, issuers={"corp": issuer.config(jwks_url=f"{issuer.url}/keys")})
+    gateway.edit_config(issuers={"corp": issuer.config(jwks_url=f"{issuer.url}/keys")})
     eventually(lambda: get(gateway, issuer.token("ann", "staff")).status_code == 200)
 
 
@@ -140,7 +134,7 @@ def test_issuers_alone_close_the_gateway_and_removing_the_last_does_not_open_it(
     gateway = serve(issuers={"corp": issuer.config()}, teams={"all": {"groups": ["*"]}})
     token = issuer.token("ann")
     assert (get(gateway, token).status_code, get(gateway, "anything").status_code) == (200, 401)
-    edit(gateway, issuers={}, max_runs="broken")
+    gateway.edit_config(issuers={}, max_runs="broken")
     eventually(lambda: get(gateway, token).status_code == 401)
     assert gateway.http.get("/v1/tools").status_code == 401
 

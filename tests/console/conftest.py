@@ -1,10 +1,9 @@
-import shutil
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.backend import PATIENCE
 from tests.harness.gateway import service, tool
+from tests.harness.programs import CHROMIUM_OFFLINE, chromium
 
 # The page waits three seconds or more between refreshes, which would be most of the tests' time.
 QUICK_REFRESH = "{ const wait = setTimeout; setTimeout = (call, ms) => wait(call, ms >= 3000 ? 600 : ms); }"
@@ -15,12 +14,9 @@ expect.set_options(timeout=1000 * PATIENCE)
 # For one module at a time: while Playwright is open, its event loop keeps async tests from running.
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs chromium on PATH: `apt install chromium`")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    path = chromium()
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*offline, "--no-proxy-server"])
+        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_OFFLINE)
 
 
 @pytest.fixture

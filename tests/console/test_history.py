@@ -1,6 +1,4 @@
-"""What is recorded, read back through a real store."""
-
-import asyncio
+"""The run history behind the console, read back through a real store."""
 
 import pytest
 
@@ -11,6 +9,7 @@ from gateway.api.console.runs import MAX_TEXT
 from gateway.config.store import StoreConfig
 from gateway.store.open import open_store
 from gateway.telemetry.report import Report, Step
+from tests.harness.backend import until
 
 
 @pytest.fixture
@@ -45,17 +44,17 @@ async def ids(store, search="", lanes=LANES):
     return [run.id for run in await find_runs(store, lanes, Search(search))]
 
 
-@pytest.mark.parametrize("span", ["15m", "1h", "24h"])
-async def test_replicas_add_up(store, span):
+async def test_the_counts_of_replicas_add_up(store):
     round_ = Step("round", "up/m", 1, 0, 0.1, "stop", input_tokens=10, output_tokens=5, cost=0.000002)
     await flush(store, report("a", round_, called("get_order")))
     await flush(store, report("b", round_), report("c", outcome="limited", limit="key app: requests 1/s"))
 
-    keys, limits = await Traffic.read(store, "key", span), await Traffic.read(store, "limit", span)
     usage = {"ok": 2, "limited": 1, "tokens": 30, "cost": pytest.approx(0.000004)}
-    assert keys.totals() == [{"name": "app", "owner": "shop", **usage}]
-    assert limits.totals() == [{"name": "key app: requests 1/s", "owner": "app", "refused": 1}]
-    assert sum(point.get("ok", 0) for point in keys.series()["points"]) == 2
+    for span in ("15m", "1h", "24h"):
+        keys, limits = await Traffic.read(store, "key", span), await Traffic.read(store, "limit", span)
+        assert keys.totals() == [{"name": "app", "owner": "shop", **usage}]
+        assert limits.totals() == [{"name": "key app: requests 1/s", "owner": "app", "refused": 1}]
+        assert sum(point.get("ok", 0) for point in keys.series()["points"]) == 2
 
 
 async def test_latency_is_within_5_percent_and_counts_only_calls_that_were_sent(store):
@@ -74,7 +73,7 @@ async def test_waiting_for_approval_does_not_make_a_tool_slow(store):
     assert tool["p95"] == pytest.approx(0.2, rel=0.05)
 
 
-async def test_a_flood_is_counted_in_full_and_spares_failures_and_slow_runs(store):
+async def test_a_flood_of_runs_is_counted_in_full_and_crowds_out_no_failed_or_slow_run(store):
     flood = [report(f"ok{n}") for n in range(1000)] + [report(f"no{n}", outcome="limited") for n in range(1000)]
     rare = [report("slow", duration=9), report("broke", outcome="error"), report("lost", called("pay", 1, "unknown"))]
     await flush(store, *flood, *rare)
@@ -108,15 +107,16 @@ async def test_recording_goes_on_after_an_outage(redis_server, monkeypatch):
     history.start(list)
     redis_server.stop()
     history.record(report("during"))
-    while not store.errors:
-        await asyncio.sleep(0.01)
+    await until(lambda: store.errors)
     redis_server.start()
 
     reader = open_store(StoreConfig(url=redis_server.url))
-    async with asyncio.timeout(60):
-        while "after" not in await ids(reader):
-            history.record(report("after"))
-            await asyncio.sleep(0.05)
+
+    async def is_recorded():
+        history.record(report("after"))
+        return "after" in await ids(reader)
+
+    await until(is_recorded)
     await history.close()
     await store.close()
     await reader.close()

@@ -1,8 +1,6 @@
 """The playground, in real Chromium."""
 
 import re
-import sys
-from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -11,17 +9,13 @@ from playwright.sync_api import expect
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.console import ADMIN, APP, KEYS, WITH_KEYS, button, card, play, sign_in
 from tests.harness.gateway import service, tool
-from tests.harness.model import call, calls, event
+from tests.harness.model import call, calling, calls, event
+from tests.harness.programs import MCP_SERVER
+from tests.harness.shop import held, never
 
 
 def test_the_playground_holds_a_conversation(page, serve, api, model):
-    held = Gate()
-
-    async def slow(_):
-        await held.wait()
-        return {"carrier": "顺丰"}
-
-    api.on("GET /orders", slow)
+    api.on("GET /orders", held(gate := Gate(), {"carrier": "顺丰"}))
     model.script(calls(call("find", note="退款")), "It has shipped.")
     gateway = serve(service(api, {"find": tool("GET /orders", {"note": "string"})}, timeout="5m"))
     page.goto(f"{gateway.url}/console#playground")
@@ -30,7 +24,7 @@ def test_the_playground_holds_a_conversation(page, serve, api, model):
     place = button(page, "Run").bounding_box()
     button(page, "Run").dblclick()
     expect(page.locator(".tool-call")).to_contain_text(re.compile("running.*退款"))
-    held.open()
+    gate.open()
     expect(page.locator(".ended")).to_contain_text("Finish: stop")
     assert button(page, "Run").bounding_box() == place
 
@@ -57,9 +51,8 @@ def test_the_playground_holds_a_conversation(page, serve, api, model):
 
 
 def test_a_message_that_is_stopped_and_sent_again_repeats_no_write(page, serve, api, model):
-    never = Gate()
     api.on("POST /refunds", {})
-    model.script(calls(call("refund")), lambda _: never.wait())
+    model.script(calls(call("refund")), never)
     page.goto(f"{serve(service(api, {'refund': tool('POST /refunds')})).url}/console#playground")
     play(page)
     expect(page.locator(".tool-call .badge")).to_have_text("ok")
@@ -67,7 +60,7 @@ def test_a_message_that_is_stopped_and_sent_again_repeats_no_write(page, serve, 
     button(page, "Stop").click()
     eventually(lambda: model.abandoned)
     expect(page.get_by_label("Message")).to_have_value("Where is my order?")
-    model.script(lambda seen: "Done." if len(seen.json["messages"]) > 1 else calls(call("refund")))
+    model.script(calling(call("refund")))
     button(page, "Run").click()
     expect(page.locator(".text")).to_have_text("Done.")
     assert len(api.seen) == 1
@@ -92,19 +85,13 @@ def test_deciding_one_call_in_the_playground_does_not_move_the_next(page, serve,
 
 
 def test_a_playground_run_shows_calls_as_they_happen_and_then_its_waterfall(page, serve, shop, model, api):
-    held = Gate()
-
-    async def slow(_):
-        await held.wait()
-        return {"status": "shipped"}
-
-    api.on("GET /orders/A-1", slow)
+    api.on("GET /orders/A-1", held(gate := Gate(), {"status": "shipped"}))
     del shop["tools"]["refund"]
     model.script(calls(call("get_order", id="A-1"), call("get_order", id="gone")), "It has shipped.")
     page.goto(f"{serve(shop, prices={'up/m': {'input': 1000, 'output': 1000}}).url}/console/#playground")
     play(page)
     expect(page.locator(".tool-call .badge")).to_have_text(["running", "failed"])
-    held.open()
+    gate.open()
     expect(page.locator(".tool-call .badge")).to_have_text(["ok", "failed"])
     expect(card(page, "Answer")).to_contain_text("It has shipped.")
     expect(card(page, "Answer")).to_contain_text("show_results: true")
@@ -137,8 +124,7 @@ def test_the_playground_runs_as_another_key_and_approves_in_place(page, serve, a
 
 def test_an_mcp_call_with_blank_arguments_can_be_decided(page, serve, model):
     pytest.importorskip("mcp")
-    command = [sys.executable, str(Path(__file__).parents[1] / "harness" / "mcp_server.py")]
-    gateway = serve({"service": "notes", "mcp": {"command": command}, "tools": {"picture": {"approval": "caller"}}})
+    gateway = serve({"service": "notes", "mcp": {"command": MCP_SERVER}, "tools": {"picture": {"approval": "caller"}}})
     eventually(lambda: gateway.http.get("/v1/tools").json()["data"])
     model.script(calls(call("picture", " ")), "No picture, then.")
     page.goto(f"{gateway.url}/console#playground")

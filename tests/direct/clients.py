@@ -1,10 +1,9 @@
-"""The three ways to call a tool with no model, behind one function."""
+"""Clients for the three ways to call a tool with no model: plain HTTP and two revisions of MCP.
 
-import asyncio
-import contextlib
+`once` is the call's idempotency key.
+"""
+
 import itertools
-import json
-import socket
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -13,17 +12,14 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness.approvals import APP, KEYS
-from tests.harness.backend import eventually
+from tests.harness.gateway import hanging_up
 
 DIRECT_KEYS = KEYS | {"app": KEYS["app"] | {"direct": True}}
 WHY = {"why": "broken"}
 NEW, OLD = "2026-07-28", "2025-11-25"
-every_way = pytest.mark.parametrize("way", ["http", NEW, OLD])
+WAYS = ("http", NEW, OLD)
+every_way = pytest.mark.parametrize("way", WAYS)
 both_revisions = pytest.mark.parametrize("revision", [NEW, OLD])
-
-
-def until(condition):
-    return asyncio.to_thread(eventually, condition)
 
 
 def catch_up(gateway):
@@ -75,20 +71,13 @@ async def call(gateway, way, name="refund", arguments=WHY, once=None, key=APP):
     return status, result.content[0].text
 
 
-@contextlib.contextmanager
 def cut_off(gateway, way, once=None):
-    """Asks for a refund, and hangs up at the end of the block."""
-    headers = {"host": "localhost", "content-type": "application/json", "x-api-key": APP}
-    headers |= {"idempotency-key": once} if once else {}
-    path, body = "/v1/tools/refund", {"arguments": WHY}
-    if way != "http":
-        meta = {"io.modelcontextprotocol/protocolVersion": NEW, "io.modelcontextprotocol/clientCapabilities": {}}
-        params = {"name": "refund", **body, "_meta": {"progressToken": 1, **(meta if way == NEW else {})}}
-        path, body = "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        headers |= {"accept": "application/json, text/event-stream", "mcp-protocol-version": way}
-        headers |= {"mcp-method": "tools/call", "mcp-name": "refund"}
-    data = json.dumps(body).encode()
-    head = "".join(f"{name}: {value}\r\n" for name, value in {**headers, "content-length": len(data)}.items())
-    with socket.create_connection(("127.0.0.1", gateway.port)) as line:
-        line.sendall(f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + data)
-        yield
+    """Asks for a refund, and disconnects at the end of the block."""
+    headers = {"x-api-key": APP} | ({"idempotency-key": once} if once else {})
+    if way == "http":
+        return hanging_up(gateway, "/v1/tools/refund", {"arguments": WHY}, headers)
+    meta = {"io.modelcontextprotocol/protocolVersion": NEW, "io.modelcontextprotocol/clientCapabilities": {}}
+    params = {"name": "refund", "arguments": WHY, "_meta": {"progressToken": 1, **(meta if way == NEW else {})}}
+    headers |= {"accept": "application/json, text/event-stream", "mcp-protocol-version": way}
+    headers |= {"mcp-method": "tools/call", "mcp-name": "refund"}
+    return hanging_up(gateway, "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, headers)

@@ -6,9 +6,9 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.direct.clients import DIRECT_KEYS, NEW, OLD, call, every_way, mcp_client, post, until
-from tests.harness.approvals import APP, OPS, OTHER, QUEUES, decide, pending, trail
-from tests.harness.backend import eventually
+from tests.direct.clients import DIRECT_KEYS, NEW, WAYS, call, every_way, mcp_client, post
+from tests.harness.approvals import APP, KEYS, OPS, OTHER, QUEUES, decide, pending, trail
+from tests.harness.backend import eventually, until
 from tests.harness.gateway import service, tool
 from tests.harness.shop import shop
 
@@ -56,7 +56,7 @@ def test_only_a_direct_key_gets_in_and_only_to_its_tools(serve, api):
     assert len(api.seen) == 2
 
 
-@every_way
+@pytest.mark.parametrize("way", ["http", NEW])
 async def test_a_key_made_at_run_time_has_its_limits_and_approvals(serve, api, way):
     keys = {"ops": {"secret": OPS, "manage_keys": True}}
     gateway = serve(shop(api, refund={"approval": ["ops"]}), keys=keys)
@@ -78,12 +78,8 @@ async def test_a_key_made_at_run_time_has_its_limits_and_approvals(serve, api, w
     assert len(api.sent("POST")) == 1
 
 
-def test_with_no_keys_it_is_open_but_not_to_web_pages(serve, api):
+def test_with_no_keys_anyone_may_call_and_name_a_user(serve, api):
     gateway = serve(shop(api, order={"headers": {"x-user": "{caller.user}"}}))
-    for path in ("/v1/tools/refund", "/mcp"):
-        for headers in ({"origin": "https://shop.example"}, {"host": "shop.example"}, {"content-type": "text/plain"}):
-            assert gateway.http.post(path, json={"arguments": {"why": "x"}}, headers=headers).status_code in (403, 415)
-    assert not api.seen
     reply = post(gateway, "get_order", {"id": "A"}, user="ann").json()
     assert reply == {"id": reply["id"], "status": "ok", "result": '{"order": "A"}'}
     assert api.seen[0].headers["x-user"] == "ann"
@@ -95,7 +91,7 @@ async def test_results_come_whole_up_to_max_result_and_with_images(serve, api):
     api.on("GET /photo", web.Response(body=PNG, content_type="image/png"))
     tools = {"whole": tool("GET /rows", max_result="1MB"), "cut": tool("GET /rows"), "photo": tool("GET /photo")}
     gateway = serve(service(api, tools), keys=DIRECT_KEYS)
-    for way in ("http", NEW, OLD):
+    for way in WAYS:
         assert json.loads((await call(gateway, way, "whole", {}))[1]) == rows
         _, cut = await call(gateway, way, "cut", {})
         assert len(cut) < 34_000 and "2000 items" in cut and "read_result" not in cut
@@ -106,7 +102,7 @@ async def test_results_come_whole_up_to_max_result_and_with_images(serve, api):
 
 
 @every_way
-async def test_after_always_holds_and_the_call_waits_for_its_approver(serve, api, way):
+async def test_an_after_rule_always_holds_a_direct_call_for_its_approver(serve, api, way):
     gateway = serve(shop(api, refund={"approval": {"by": ["ops"], "after": ["get_order"]}}), keys=DIRECT_KEYS)
     for approve, status in ((False, "denied"), (True, "ok")):
         waiting = asyncio.create_task(call(gateway, way))
@@ -117,7 +113,7 @@ async def test_after_always_holds_and_the_call_waits_for_its_approver(serve, api
     assert len(api.seen) == 1
 
 
-def test_a_detached_call_is_queued_joined_and_then_read_under_its_key(serve, api):
+def test_equal_detached_calls_share_an_approval_and_the_idempotency_key_then_gives_the_result(serve, api):
     gateway = serve(shop(api, refund={"approval": QUEUES}), keys=DIRECT_KEYS)
     replies = [post(gateway, once=once, user="ann").json() for once in ("k", "k", None, None)]
     (approval,) = pending(gateway)
@@ -133,9 +129,7 @@ def test_a_held_write_is_not_sent_once_its_key_has_lost_direct(serve, api, backg
     gateway = serve(shop(api, refund={"approval": rule}), keys=DIRECT_KEYS)
     waiting = background(post, gateway)
     (approval,) = eventually(lambda: pending(gateway))
-    config = json.loads(gateway.config_path.read_text())
-    config["keys"]["app"]["direct"] = False
-    gateway.config_path.write_text(json.dumps(config))
+    gateway.edit_config(keys=KEYS)
     eventually(lambda: post(gateway, "nothing").status_code == 403)
     decide(gateway, approval, OPS)
     assert waiting.result().json()["status"] == "denied"

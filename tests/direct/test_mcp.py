@@ -10,9 +10,9 @@ import mcp_types as types
 import pytest
 from mcp import MCPError
 
-from tests.direct.clients import DIRECT_KEYS, OLD, WHY, both_revisions, mcp_client, post, until
-from tests.harness.approvals import APP, QUEUES, pending, trail
-from tests.harness.backend import PATIENCE, Gate
+from tests.direct.clients import DIRECT_KEYS, OLD, WHY, both_revisions, mcp_client, post
+from tests.harness.approvals import APP, QUEUES, decide, pending, trail
+from tests.harness.backend import PATIENCE, Gate, until
 from tests.harness.gateway import service, tool
 from tests.harness.issuer import Issuer
 from tests.harness.shop import held, shop
@@ -21,6 +21,8 @@ YES = {"approval": types.ElicitResult(action="accept", content={})}
 
 
 def user(action, asked=None):
+    """Options for a client whose user answers every elicitation with `action`."""
+
     async def answer(_, params):
         if asked is not None:
             asked.append(params.message)
@@ -64,7 +66,7 @@ async def test_the_user_is_asked_for_a_callers_approval(serve, api, rule, revisi
     assert trail(gateway, kind="write")[1]["approval"]["decided_by"] == "app"
 
 
-async def test_an_answer_works_on_any_replica_once_and_for_that_call_alone(serve, api, store_url):
+async def test_an_elicitation_answer_works_on_any_replica_once_and_for_that_call_alone(serve, api, store_url):
     keys = DIRECT_KEYS | {"twin": {"secret": f"{APP}2", "tools": ["*"], "direct": True}}
     first, second = (serve(shop(api, refund={"approval": "caller"}), keys=keys, store=store_url) for _ in range(2))
 
@@ -93,7 +95,7 @@ async def test_a_session_of_2025_is_served_by_replicas_in_turn(serve, api):
 
 
 async def test_a_write_that_a_client_of_2025_has_cancelled_is_not_repeated(serve, api):
-    """It says so in a request of its own, maybe to another replica, and does not hang up."""
+    """Such a client cancels in a separate request, which may reach another replica, and does not disconnect."""
     gate = Gate()
     api.on("POST /refund", lambda seen: held(gate, {})(seen) if len(api.seen) == 1 else {})
     replicas, sent = [serve(shop(api), keys=DIRECT_KEYS) for _ in range(2)], []
@@ -106,7 +108,7 @@ async def test_a_write_that_a_client_of_2025_has_cancelled_is_not_repeated(serve
                 await asyncio.sleep(0)  # the retry is to come before the running call has looked for a cancellation
         assert (await client.call_tool("refund", WHY)).meta.get("toolway/error") == "possible_duplicate"
         gate.open()
-        await until(lambda: not any(len(replica.gateway.runs) for replica in replicas))
+        await until(lambda: not any(replica.open_runs() for replica in replicas))
         assert (await client.call_tool("refund", WHY)).meta["toolway/error"] == "possible_duplicate"
         for _ in range(2):
             assert not (await client.call_tool("refund", {"why": "late"})).is_error
@@ -143,6 +145,7 @@ async def test_the_users_yes_reaches_a_call_that_is_queued_at_once(serve, api):
     async with mcp_client(gateway, **user("accept")) as client:
         assert not (await client.call_tool("refund", WHY)).is_error
     await until(lambda: api.seen)
+    assert [seen.json for seen in api.seen] == [WHY]
 
 
 @both_revisions
@@ -160,15 +163,14 @@ async def test_a_client_that_cannot_ask_is_told_which_approval_it_awaits(serve, 
 
     async def approve(progress, total, message):
         if message.startswith("awaiting approval"):
-            path = f"/v1/approvals/{message.split()[-1]}"
-            gateway.http.post(path, json={"approve": True}, headers={"api-key": APP})
+            decide(gateway, {"id": message.split()[-1]}, APP)
 
     async with mcp_client(gateway, revision) as client:
         assert not (await client.call_tool("refund", WHY, progress_callback=approve)).is_error
     assert len(api.seen) == 1
 
 
-async def test_a_person_learns_where_to_sign_in_and_their_token_stays_here(serve, api):
+async def test_a_person_learns_where_to_sign_in_and_their_token_reaches_no_api(serve, api):
     forwards = {"headers": {"x-passed": "{caller.headers.authorization}"}}
     with closing(Issuer()) as issuer:
         gateway = serve(
@@ -186,7 +188,7 @@ async def test_a_person_learns_where_to_sign_in_and_their_token_stays_here(serve
     assert not [seen for seen in api.seen if token in str(seen.headers)]
 
 
-def test_without_the_extra_it_says_what_to_install(serve, api, tmp_path):
+def test_without_the_mcp_extra_the_route_says_what_to_install(serve, api, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['mcp'] = sys.modules['mcp_types'] = None")
     path = os.pathsep.join([str(tmp_path), *sys.path])
     gateway = serve(shop(api), keys=DIRECT_KEYS, process=True, env={"PYTHONPATH": path})

@@ -3,19 +3,19 @@
 import asyncio
 import signal
 
+import pytest
 from aiohttp import web
 
-from gateway.runs.retries import table
-from tests.direct.clients import DIRECT_KEYS, NEW, OLD, call, catch_up, cut_off, every_way, post, until
+from tests.direct.clients import DIRECT_KEYS, NEW, OLD, WAYS, call, catch_up, cut_off, every_way, post
 from tests.harness.approvals import decide, pending, trail
-from tests.harness.backend import PATIENCE, Gate, eventually
+from tests.harness.backend import PATIENCE, Gate, eventually, until
+from tests.harness.intents import Intent
 from tests.harness.shop import held, shop
-
-WAYS = ("http", NEW, OLD)
+from tests.harness.simulation import configure, simulate
 
 
 @every_way
-async def test_a_write_outlives_its_client_and_is_not_repeated(serve, api, way, monkeypatch):
+async def test_a_write_outlives_its_client_and_is_not_repeated(serve, api, way):
     api.on("POST /refund", held(gate := Gate(), {"refund": 1}))
     first, second = serve(shop(api), keys=DIRECT_KEYS), serve(shop(api), keys=DIRECT_KEYS)
     with cut_off(first, way):
@@ -30,18 +30,31 @@ async def test_a_write_outlives_its_client_and_is_not_repeated(serve, api, way, 
     assert (len(api.seen), api.abandoned) == (1, [])
 
     assert (await call(second, way, arguments={"why": "late"}))[0] == "ok"
-    monkeypatch.setattr(table, "RETRY_GRACE", 0)  # the minute has passed
-    assert (await call(second, way))[0] == "ok"
+
+
+@pytest.mark.parametrize(("wait", "writes"), [(50, 1), (70, 2)])
+def test_an_equal_call_is_refused_for_a_minute_after_a_disconnect(tmp_path, wait, writes):
+    async def scenario(world):
+        def sign_up():
+            return world.replica().post(Intent("ann"), "/v1/tools/sign_up", {"arguments": {"note": "the same"}})
+
+        first = sign_up()
+        await asyncio.sleep(0.5)  # the API takes a second
+        first.close()
+        await asyncio.sleep(wait)
+        assert ((await sign_up()).refused, len(world.writes)) == (writes == 1, writes)
+
+    simulate(configure(tmp_path, key={"direct": True}), scenario)
 
 
 @every_way
-async def test_under_a_key_the_retry_of_a_cut_call_gets_its_result(serve, api, way):
+async def test_with_an_idempotency_key_the_retry_after_a_disconnect_gets_the_result(serve, api, way):
     api.on("POST /refund", held(gate := Gate(), {"refund": 1}))
     gateway = serve(shop(api), keys=DIRECT_KEYS)
     with cut_off(gateway, way, once="k"):
         eventually(lambda: api.seen)
     retry = asyncio.create_task(call(gateway, way, once="k"))
-    await until(lambda: len(gateway.gateway.runs) == 2)
+    await until(lambda: gateway.open_runs() == 2)
     gate.open()
     assert await retry == ("ok", '{"refund": 1}')
     assert len(api.seen) == 1
@@ -56,7 +69,7 @@ def test_an_idempotency_key_names_one_call_of_one_caller(serve, api, store_url, 
     assert post(replicas[0], once="k", user="bob").json()["result"] == '{"refund": 2}'
 
 
-def test_a_failure_frees_its_key_and_a_doubt_does_not(serve, api):
+def test_a_failed_write_frees_its_key_and_a_write_in_doubt_does_not(serve, api):
     gateway = serve(shop(api), keys=DIRECT_KEYS)
     api.on("POST /refund", web.Response(status=400))
     assert post(gateway, once="k").json()["status"] == "failed"
@@ -68,7 +81,7 @@ def test_a_failure_frees_its_key_and_a_doubt_does_not(serve, api):
     assert len(api.seen) == 3
 
 
-def test_a_doubt_is_settled_by_a_retry_if_the_api_is_idempotent(serve, api):
+def test_a_write_in_doubt_is_settled_by_a_retry_if_the_api_is_idempotent(serve, api):
     gateway = serve(shop(api, refund={"idempotent": True}), keys=DIRECT_KEYS)
     api.on("POST /refund", lambda seen: seen.drop())
     assert post(gateway, once="k").json()["status"] == "unknown"

@@ -44,7 +44,7 @@ def test_an_unmarked_retry_with_a_changed_history_resumes_the_run(serve, api, mo
     assert (answer.text, answer.ran, len(api.seen)) == ("Refunded.", [("refund", True)], 1)
 
 
-def test_its_notice_replays_an_answer_that_never_arrived_but_only_in_that_session(serve, api, model):
+def test_the_cut_off_notice_replays_the_lost_answer_but_only_in_that_session(serve, api, model):
     ask = MessagesCaller(serve(shop(api)), stream=True)
     model.script(lambda seen: "Refunded." if model.results() else calls(refund()))
     ask(**in_session("one"))
@@ -55,7 +55,7 @@ def test_its_notice_replays_an_answer_that_never_arrived_but_only_in_that_sessio
 
 
 @pytest.mark.parametrize(("said", "writes"), [(NOTE, 1), ({"type": "text", "text": "Again."}, 2)])
-def test_its_notes_do_not_start_a_new_task(serve, api, model, said, writes):
+def test_a_system_reminder_does_not_start_a_new_turn_but_the_users_words_do(serve, api, model, said, writes):
     ask = MessagesCaller(serve(shop(api)), stream=False)
     model.script(calls(refund(), call("pick_colour")), calls(refund()), "Done.")
     history = [*QUESTION, *ask.answered(ask(**in_session("one")), "teal")]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.api.messages.block_writer import BlockWriter
 from gateway.core.sse import SseParser
+from tests.harness.approvals import decide
 from tests.harness.backend import streamed
 from tests.harness.callers import MessagesCaller
 from tests.harness.gateway import QUESTION
@@ -104,7 +105,7 @@ def test_a_bad_request_names_its_fault(serve, api, model):
     assert not model.seen
 
 
-def test_a_request_in_chats_words(serve, api, model):
+def test_a_request_is_translated_for_a_chat_upstream(serve, api, model):
     notes = {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Be early."}}
     added = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": PICK}}
     messages = [
@@ -147,7 +148,7 @@ def test_another_apis_reasoning_is_shown_only_if_thinking_was_asked_for(serve, m
 
 
 @pytest.mark.parametrize("has_tools", [False, True])
-def test_calls_whose_arguments_arrive_in_turns_become_whole_blocks(serve, api, model, has_tools):
+def test_calls_whose_arguments_arrive_interleaved_become_whole_blocks(serve, api, model, has_tools):
     def piece(index, arguments, **more):
         fragment = {"index": index, "function": {"arguments": arguments, **more}}
         return event({"id": "c", "choices": [{"index": 0, "delta": {"tool_calls": [fragment]}}]})
@@ -159,7 +160,7 @@ def test_calls_whose_arguments_arrive_in_turns_become_whole_blocks(serve, api, m
     assert [block["input"] for block in message["content"]] == [{"a": 1}, {"b": 2}]
 
 
-def test_a_held_call_is_announced_and_the_clients_own_stays_open_until_it_ends(serve, api, model):
+def test_a_ping_announces_an_approval_and_the_clients_call_stays_open_until_it_is_decided(serve, api, model):
     gateway = serve(shop(api, refund={"approval": "caller"}))
     model.script(calls(call("pick"), refund()))
     body = {"model": "m", "max_tokens": 100, "messages": QUESTION, "tools": [PICK], "stream": True}
@@ -168,9 +169,7 @@ def test_a_held_call_is_announced_and_the_clients_own_stays_open_until_it_ends(s
         while (last := next(events))["type"] != "ping":
             kinds.append(last["type"])
         assert "content_block_stop" not in kinds and not api.seen
-        gateway.http.post(
-            f"/v1/approvals/{last['server_tool_calls'][0]['approval_id']}", json={"approve": True}
-        ).raise_for_status()
+        decide(gateway, {"id": last["server_tool_calls"][0]["approval_id"]}).raise_for_status()
         *_, ending, _ = events
     assert (ending["delta"]["stop_reason"], ending["server_tool_calls"][0]["status"]) == ("tool_use", "ok")
 

@@ -28,6 +28,7 @@ def events_of(gateway, id, after=None, until=lambda event: False, key="unused"):
 
 
 def ending(gateway, id, key="unused"):
+    """Waits for the response to end, and returns it."""
     response = fold(events_of(gateway, id, key=key))
     assert gateway.http.get(f"/v1/responses/{id}", headers={"api-key": key}).json() == response
     return response

@@ -25,8 +25,8 @@ def model(upstream):
 
 
 @pytest.fixture
-def start(serve, model, upstream):
+def start(serve, model):
     def start(*services, **config):
-        return serve(*services, upstreams={"up": {"base_url": model.base_url, "api": upstream}}, **config)
+        return serve(*services, upstreams=model.upstreams, **config)
 
     return start

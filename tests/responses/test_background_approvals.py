@@ -6,21 +6,23 @@ from contextlib import closing
 import openai
 import pytest
 
+from tests.harness.approvals import pending
 from tests.harness.backend import PATIENCE, Gate, eventually
-from tests.harness.model import Say, call, calls
+from tests.harness.model import Say, call, calling, calls
 from tests.harness.responses import respond, said
+from tests.harness.retries import idle
 from tests.harness.shop import order, refund, shop
 from tests.responses.background import ending, events_of, submit
 
 
 def approval_of(gateway, id):
-    """Once the run has stopped to wait for it."""
+    """The path of the response's approval, once its run has paused to wait for it."""
     approval_id = events_of(gateway, id, until=lambda event: "approval_request_id" in event)[-1]["approval_request_id"]
-    eventually(lambda: not len(gateway.gateway.runs))
+    idle(gateway)
     return f"/v1/approvals/{approval_id}"
 
 
-def test_a_run_waits_for_approval_holding_nothing(start, api, model):
+def test_a_run_that_awaits_approval_holds_no_slot_and_goes_on_after_a_restart(start, api, model):
     tools, config = shop(api, refund={"approval": "caller"}), {"limits": {"concurrent": 1, "requests": "2/hour"}}
     one = start(tools, **config)
     model.script(calls(refund()), "Meanwhile.", "Done.")
@@ -38,19 +40,19 @@ def test_a_run_waits_for_approval_holding_nothing(start, api, model):
 
 @pytest.mark.parametrize("rule", [{}, {"timeout": "48h", "wait": "0s"}], ids=["attached", "detached"])
 def test_a_run_that_could_not_be_resumed_treats_approvals_as_a_foreground_run_does(start, api, model, rule):
-    """It holds a secret header, which is never stored."""
+    """The run cannot be resumed because it forwards a secret header, which is never stored."""
     forwards = {"headers": {"authorization": "{caller.headers.x-shop-token}"}}
     gateway = start(shop(api, order=forwards, refund={"approval": {"by": "caller", **rule}}))
     model.script(calls(refund()), calls(order()), "Done.")
     id = submit(gateway, headers={"x-shop-token": "s3cr3t"})
-    (approval,) = eventually(lambda: gateway.http.get("/v1/approvals").json()["data"])
+    (approval,) = eventually(lambda: pending(gateway))
     if rule:
         ending(gateway, id)
     gateway.http.post(f"/v1/approvals/{approval['id']}", json={"approve": True}).raise_for_status()
     statuses = [item.get("call_status") for item in ending(gateway, id)["output"]]
     assert statuses == ["queued" if rule else "ok", "ok", None]
     assert api.sent("GET")[0].headers["authorization"] == "s3cr3t"
-    eventually(lambda: api.sent("POST"))
+    assert len(eventually(lambda: api.sent("POST"))) == 1
 
 
 def test_a_queued_call_that_is_withdrawn_by_a_failure_is_not_shown_as_queued(start, api, model):
@@ -91,7 +93,7 @@ def test_a_sub_agents_calls_wait_for_approval_in_turn(start, api, model, store_u
     model.script(calls(call("billing", task="Refund.")), calls(refund("one"), refund("two")), "One of two.", "Done.")
     id = submit(gateway, model="boss")
     approval_of(gateway, id)
-    for approval in gateway.http.get("/v1/approvals").json()["data"]:
+    for approval in pending(gateway):
         gateway.http.post(f"/v1/approvals/{approval['id']}", json={"approve": "one" in approval["arguments"]})
     response = ending(gateway, id)
     assert [item.get("call_status") for item in response["output"]] == ["ok", "ok", "denied", None]
@@ -102,7 +104,7 @@ def test_a_sub_agents_calls_wait_for_approval_in_turn(start, api, model, store_u
 @pytest.mark.parametrize("cancelled", [[0], [1], [0, 1], [1, 0]])
 def test_a_joined_approval_is_withdrawn_only_when_all_its_runs_are_cancelled(start, api, model, cancelled):
     gateway = start(shop(api, refund={"approval": "caller"}))
-    model.script(lambda seen: "Done." if model.results() else calls(refund()))
+    model.script(calling(refund()))
     ids = [submit(gateway, user="ann")]
     approval = approval_of(gateway, ids[0]) + "?user=ann"
     ids.append(submit(gateway, input="Another.", user="ann"))

@@ -1,27 +1,27 @@
 """A background request makes one job, however often it is sent."""
 
-import json
-import socket
 import sqlite3
 from contextlib import closing
 
 from tests.harness.backend import PATIENCE, Gate, eventually
-from tests.harness.model import Say, calls
+from tests.harness.gateway import hanging_up
+from tests.harness.model import Say, calling, calls
 from tests.harness.responses import post, respond
+from tests.harness.retries import KEYED, RETRY, idle
 from tests.harness.shop import refund, shop
 from tests.responses.background import ending, submit
 
 
 def test_a_retried_submission_makes_no_second_run(start, api, model):
-    gateway, marked = start(shop(api)), {"x-stainless-retry-count": "1"}
-    model.script(lambda seen: "Done." if len(seen.json["messages"]) > 1 else calls(refund()))
-    for fields, again in (({"headers": {"idempotency-key": "k"}}, {}), ({"user": "ann"}, {"headers": marked})):
+    gateway = start(shop(api))
+    model.script(calling(refund()))
+    for fields, again in (({"headers": KEYED}, {}), ({"user": "ann"}, {"headers": RETRY})):
         id = submit(gateway, **fields)
         assert respond(gateway, background=True, **fields | again)["id"] == id
         ending(gateway, id)
     ending(gateway, submit(gateway))
-    assert post(gateway, background=True, headers=marked).json()["error"]["code"] == "possible_duplicate"
-    assert post(gateway, "Other.", background=True, headers={"idempotency-key": "k"}).status_code == 422
+    assert post(gateway, background=True, headers=RETRY).json()["error"]["code"] == "possible_duplicate"
+    assert post(gateway, "Other.", background=True, headers=KEYED).status_code == 422
     assert len(api.sent("POST")) == 3
 
 
@@ -36,13 +36,13 @@ def test_limits_refuse_a_submission_at_once_and_a_failure_is_stored_with_its_wri
 
 def test_each_refused_submission_runs_when_it_is_retried(start, api, model, long_lease):
     """Equal requests of one user, or of two strangers, must not be taken for each other."""
-    model.script(Say(pause=Gate()), lambda seen: "Done." if len(seen.json["messages"]) > 1 else calls(refund()))
+    model.script(Say(pause=Gate()), calling(refund()))
     full, free = start(shop(api), limits={"concurrent": 1}), start(shop(api))
     submit(full, input="Never ends.")
     eventually(lambda: model.seen)
     for who in ({"user": "ann"}, {}):
         assert [post(full, background=True, **who).status_code for _ in range(2)] == [429, 429]
-        for id in {submit(free, headers={"x-stainless-retry-count": "1"}, **who) for _ in range(2)}:
+        for id in {submit(free, headers=RETRY, **who) for _ in range(2)}:
             ending(free, id)
     assert len(api.sent("POST")) == 4
 
@@ -55,17 +55,16 @@ def catch_up(gateway):
 
 def test_a_submission_whose_client_left_without_its_id_is_not_run_twice(start, api, model, tmp_path):
     gateway = start(shop(api))
-    model.script(lambda seen: "Done." if len(seen.json["messages"]) > 1 else calls(refund()))
+    model.script(calling(refund()))
     for number, who in enumerate(({"user": "ann"}, {}), 1):
-        body = json.dumps({"model": "m", "input": "Refund.", "background": True, **who})
-        head = f"host: localhost\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
+        body = {"model": "m", "input": "Refund.", "background": True, **who}
         with closing(sqlite3.connect(tmp_path / "state.db", timeout=PATIENCE)) as database:
             database.execute("BEGIN IMMEDIATE")  # the gateway cannot store the job until the client has left
-            with socket.create_connection(("127.0.0.1", gateway.port)) as line:
-                line.sendall(f"POST /v1/responses HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+            with hanging_up(gateway, "/v1/responses", body):
                 catch_up(gateway)
             catch_up(gateway)
-        eventually(lambda: len(api.sent("POST")) == number and not len(gateway.gateway.runs))  # noqa: B023
+        eventually(lambda number=number: len(api.sent("POST")) == number)
+        idle(gateway)
         retry = post(gateway, "Refund.", background=True, **who).json()
         assert retry["status"] == "completed" if who else retry["error"]["code"] == "possible_duplicate"
     assert len(api.sent("POST")) == 2

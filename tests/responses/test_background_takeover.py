@@ -3,7 +3,9 @@
 A process has the real lease. So its successor starts only once it is dead or frozen, or a stall could move a job early.
 """
 
+from tests.harness.approvals import pending
 from tests.harness.backend import Gate, eventually
+from tests.harness.gateway import stored_bytes
 from tests.harness.model import Say, call, calls
 from tests.harness.responses import PICK, fold, kinds, output_for, post, read_events, respond, said
 from tests.harness.shop import held, order, refund, shop
@@ -21,6 +23,7 @@ def test_a_stream_is_left_and_resumed_on_another_replica(start, api, model, long
         events = [next(lines) for _ in range(12)]
     id = events[0]["response"]["id"]
     assert other.client().responses.retrieve(id).status == "in_progress"
+    eventually(lambda: one.open_runs() + other.open_runs() == 1)
     assert post(other, previous_response_id=id).json()["error"]["code"] == "previous_response_not_answered"
     pause.open()
     response = fold(events + events_of(other, id, after=11))
@@ -41,7 +44,7 @@ def test_a_replica_that_renews_a_lease_late_keeps_its_run(start, api, model, mon
     overdue = submit(gateway, headers={"x-shop-token": "s3cr3t"})
     eventually(lambda: model.seen)
     waiting = submit(gateway, input="Refund.")
-    eventually(lambda: gateway.http.get("/v1/approvals").json()["data"] and len(gateway.gateway.runs) < 2)
+    eventually(lambda: pending(gateway) and gateway.open_runs() < 2)
     gateway.client().responses.cancel(waiting)  # which returns once the replica has looked at the jobs that are due
     pause.open()
     response = ending(gateway, overdue)
@@ -50,7 +53,7 @@ def test_a_replica_that_renews_a_lease_late_keeps_its_run(start, api, model, mon
 
 def test_runs_are_taken_over_from_a_killed_replica(start, api, model):
     """One is killed with its write on the way, and one halfway through its answer."""
-    sending, pause, asked = Gate(), Gate(), set()
+    sending, cut_answers = Gate(), [Say("Lost words.", pause=Gate())]
     api.on("POST /refund", lambda seen: held(sending, {})(seen) if seen.json["why"] == "slow" else {})
     dying = start(shop(api), process=True)
 
@@ -58,9 +61,7 @@ def test_runs_are_taken_over_from_a_killed_replica(start, api, model):
         why, rounds = seen.json["messages"][0]["content"], len(seen.json["messages"]) // 2
         if rounds < 2:
             return calls(refund(why) if rounds else order(), text=f"Round {rounds}.")
-        is_first = why == "quick" and not asked
-        asked.add(why) if is_first else None
-        return Say("Lost words.", pause=pause) if is_first else "Done."
+        return cut_answers.pop() if why == "quick" and cut_answers else "Done."
 
     model.script(answer)
     slow, quick = (submit(dying, input=why) for why in ("slow", "quick"))
@@ -104,7 +105,7 @@ def test_a_resumed_run_has_the_keys_current_grants_and_no_credential_is_stored(s
     with_token = submit(one, input="Another.", key=SECRET, headers={"x-shop-token": token})
     eventually(lambda: len(model.seen) == 2)
     one.stop()
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*"))
+    stored = stored_bytes(tmp_path)
     assert (b"Another." in stored, b"s3cr3t" in stored, SECRET.encode() in stored) == (True, False, False)
     other = start(tools, keys={"app": {"secret": SECRET, "tools": "get_order"}})
     assert said(ending(other, plain, SECRET)) == ["No."]

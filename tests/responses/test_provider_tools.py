@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness.apis import frames
 from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.gateway import stored_bytes
 from tests.harness.model import Say, calls
 from tests.harness.responses import respond, said, user
 from tests.harness.shop import refund, shop
@@ -92,7 +93,7 @@ def test_a_hosted_tools_credentials_go_upstream_and_are_not_stored(start, model,
     eventually(lambda: len(model.seen) == 3)
     assert [seen.body.count(b"s3cr3t") for seen in model.seen] == [4, 2, 2]
     gateway.stop()
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state.db*"))
+    stored = stored_bytes(tmp_path)
     assert (b"In the background." in stored, b"s3cr3t" in stored) == (True, False)
     responses = start().client().responses
     eventually(lambda: responses.retrieve(id).error)

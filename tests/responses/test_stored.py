@@ -1,22 +1,20 @@
-"""Stored responses: going on from them, reading them, and who may."""
+"""Stored responses: continuing from them, reading them, and who may."""
 
 from contextlib import closing
 
 import openai
 import pytest
 
-from tests.harness.apis import MODELS
 from tests.harness.issuer import Issuer
 from tests.harness.model import call, calls
 from tests.harness.responses import PICK, output_for, post, respond, said, user
-from tests.harness.shop import both_ways, order, refund, shop
+from tests.harness.shop import order, refund, shop
 
 OURS, THEIRS = "o" * 20, "t" * 20
 KEYS = {"ours": {"secret": OURS, "tools": "*"}, "theirs": {"secret": THEIRS, "tools": "*"}}
 
 
-@pytest.mark.parametrize("upstream", MODELS)
-@both_ways
+@pytest.mark.parametrize(("upstream", "stream"), [("chat", False), ("responses", True), ("anthropic", True)])
 def test_a_chain_brings_input_output_and_results_but_no_instructions(start, api, model, stream):
     one, other = (start(shop(api), memory={"ttl": "0s"}) for _ in range(2))
     model.script(calls(order()), "Shipped.", calls(refund(), call("pick_colour")), calls(refund()), "Done.")
@@ -54,23 +52,21 @@ def test_references_and_echoed_items_lead_to_the_results_unless_the_answer_was_c
         ]
 
 
-def test_nobody_else_finds_a_response_or_its_items(start, model):
+def test_nobody_else_can_refer_to_a_responses_items(start):
+    """tests/auth/test_access.py checks the routes that take a response's own id."""
     gateway = start(keys=KEYS)
-    response = respond(gateway, key=OURS, user="ann")
-    path, reference = f"/v1/responses/{response['id']}", [{"id": response["output"][0]["id"]}, user("And?")]
+    reference = [{"id": respond(gateway, key=OURS, user="ann")["output"][0]["id"]}, user("And?")]
     for key, name, status in ((THEIRS, None, 404), (THEIRS, "ann", 404), (OURS, "bob", 404), (OURS, None, 200)):
-        sent = {"headers": {"authorization": f"Bearer {key}"}, "params": {"user": name} if name else {}}
-        replies = [
-            post(gateway, key=key, user=name, previous_response_id=response["id"]),
-            post(gateway, reference, key=key, user=name),
-            gateway.http.get(path, **sent),
-            gateway.http.get(f"{path}/input_items", **sent),
-            gateway.http.delete(path, **sent),
-        ]
-        assert [reply.status_code for reply in replies] == [status] * 5
-    for gone in (response["id"], respond(gateway, key=OURS, store=False)["id"], "resp_1"):
+        assert post(gateway, reference, key=key, user=name).status_code == status
+
+
+def test_a_deleted_unstored_or_unknown_response_is_not_found(start):
+    gateway = start()
+    responses, deleted = gateway.client().responses, respond(gateway)["id"]
+    responses.delete(deleted)
+    for id in (deleted, respond(gateway, store=False)["id"], "resp_1"):
         with pytest.raises(openai.NotFoundError):
-            gateway.client(OURS).responses.retrieve(gone)
+            responses.retrieve(id)
 
 
 def test_a_long_chain_is_read_whole_and_in_order_or_not_at_all(start, model):

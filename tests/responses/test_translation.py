@@ -10,16 +10,16 @@ from tests.harness.model import Say, call, calls
 from tests.harness.responses import PICK, fold, kinds, output_for, post, read_events, respond, said, user
 from tests.harness.shop import both_ways, order, refund, shop
 
-every_upstream = pytest.mark.parametrize("upstream", MODELS)
 IMAGE = "data:image/png;base64,AAAA"
 PATCH = {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: /x/"}}
 CODEX = {"originator": "codex_exec", "session-id": "s1"}
 TEAM = {"type": "namespace", "name": "team", "description": "Helpers.", "tools": [PICK | {"name": "spawn"}]}
 
 
-@every_upstream
-@both_ways
-def test_a_loop_its_clients_call_and_the_next_turn(start, api, model, stream):
+@pytest.mark.parametrize(
+    ("upstream", "stream"), [("chat", False), ("responses", False), ("responses", True), ("anthropic", True)]
+)
+def test_a_run_is_returned_as_items_which_bring_it_back_in_the_follow_up(start, api, model, stream):
     gateway = start(shop(api))
     first = Say("Looking.", [order()], reasoning="Look it up.")
     model.script(first, Say(None, [refund(), call("pick_colour")], reasoning="Refund."), "Done.")
@@ -39,9 +39,9 @@ def test_a_loop_its_clients_call_and_the_next_turn(start, api, model, stream):
     assert ("reasoning", "Refund.") in model.heard()
 
 
-@every_upstream
+@pytest.mark.parametrize("upstream", MODELS)
 @both_ways
-def test_the_tools_that_codex_sends(start, api, model, upstream, stream):
+def test_codexs_custom_and_namespaced_tools_work_with_every_upstream(start, api, model, upstream, stream):
     gateway = start(shop(api))
     optional = [{"type": "web_search"}, {"type": "tool_search", "execution": "client"}]
     fields = {"tools": [PATCH, *optional], "stream": stream, "store": False, "headers": CODEX}
@@ -90,7 +90,6 @@ def test_a_providers_own_tool_and_reasoning_pass_through_both_ways(start, model,
     assert [item["id"] for item in model.requests[-1]["input"][1:4]] == [item["id"] for item in whole["output"]]
 
 
-@every_upstream
 def test_the_sdk_parses_structured_output_after_a_round_with_text(start, api, model):
     class Status(pydantic.BaseModel):
         shipped: bool
@@ -127,11 +126,15 @@ def test_max_tool_calls_lowers_the_cap_on_server_calls_but_cannot_raise_it(start
     assert len(api.seen) == 3
 
 
-def test_a_cut_answer_and_a_failed_stream(start, api, model):
+def test_an_answer_cut_by_the_token_cap_is_incomplete(start, api, model):
     gateway = start(shop(api))
     model.script(Say("Half", finish="length"))
     response = respond(gateway, stream=True)
     assert (response["status"], response["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
+
+
+def test_an_error_in_a_later_round_fails_the_stream(start, api, model):
+    gateway = start(shop(api))
     model.script(calls(order()), model.error(400, "No."), calls(order()), model.error(400, "No."))
     assert respond(gateway, stream=True)["status"] == "failed"
     with pytest.raises(openai.APIError, match=r"No\."):

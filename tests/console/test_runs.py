@@ -14,6 +14,7 @@ from tests.harness.backend import Gate, eventually
 from tests.harness.console import ADMIN, APP, card, go, sign_in
 from tests.harness.gateway import QUESTION, free_port, service, tool
 from tests.harness.model import Model, Say, call, calls
+from tests.harness.shop import never
 
 
 def open_run(page, gateway, request_id):
@@ -31,7 +32,7 @@ def test_each_failure_of_a_tool_or_a_provider_is_named(page, serve, api, model):
     tools = {f"get_{status}": tool(f"GET /{status}") for status in (401, 404, 429, 500)}
     for status in (401, 404, 429, 500):
         api.on(f"GET /{status}", web.Response(status=status, text="private"))
-    api.on("GET /slow", lambda _: Gate().wait())
+    api.on("GET /slow", never)
     api.on("GET /soft", {"ok": False, "error": "private"})
     tools |= {"slow": tool("GET /slow", timeout="200ms"), "soft": tool("GET /soft", ok_if="ok")}
     down = service(api, {"down": tool("GET /")}, "down", base_url=f"http://127.0.0.1:{free_port()}")
@@ -61,9 +62,9 @@ def test_each_failure_of_a_tool_or_a_provider_is_named(page, serve, api, model):
     expect(page.locator("tbody tr")).to_have_count(2)
 
 
-def test_a_replay_and_a_client_that_left_count_against_nothing(page, serve, api, model):
+def test_a_replayed_or_cancelled_call_is_not_counted_as_sent(page, serve, api, model):
     api.on("POST /refunds", {})
-    api.on("GET /slow", lambda _: Gate().wait())
+    api.on("GET /slow", never)
     gateway = serve(service(api, {"refund": tool("POST /refunds"), "slow": tool("GET /slow")}, timeout="5m"))
     model.script(calls(call("refund")), "Refunded.")
     *_, replay = [gateway.ask(extra_headers={"Idempotency-Key": "once"})._request_id for _ in range(3)]
@@ -90,7 +91,7 @@ def test_a_replay_and_a_client_that_left_count_against_nothing(page, serve, api,
     expect(page.get_by_role("button", name="Stop")).to_be_visible()
 
 
-def test_limits_and_keys_are_told_apart(page, serve, model):
+def test_a_limited_run_says_which_limit_and_whose(page, serve, model):
     keys = {
         "ops": {"secret": ADMIN, "admin": True},
         "shop": {"secret": APP, "user_limits": {"tokens": "1000/hour"}},
@@ -115,6 +116,8 @@ def test_limits_and_keys_are_told_apart(page, serve, model):
 
     page.goto(f"{gateway.url}/console#usage?key=retired")
     expect(page.get_by_label("Team or key").locator(":checked")).to_have_text("retired (not in use now)")
+
+    # The list of runs stands still while the pointer is on it.
     page.goto(f"{gateway.url}/console#runs?lane=nonsense")
     newest = page.locator("tbody a").first
     expect(newest).to_have_text(unpriced)

@@ -1,8 +1,6 @@
 """A tool's examples: what `check` makes of them, and how each provider is sent them."""
 
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,6 +9,7 @@ from tests.harness.backend import eventually
 from tests.harness.cli import toolway
 from tests.harness.gateway import service, tool, write_config
 from tests.harness.model import call, calls
+from tests.harness.programs import MCP_SERVER
 
 EXAMPLES = [{"user": "Where is A-7?", "arguments": {"id": "A-7"}}, {"user": "What do you sell?", "call": False}]
 LINES = 'Examples:\n- User: "Where is A-7?" -> call it with {}\n- User: "What do you sell?" -> do not call this tool'
@@ -72,8 +71,9 @@ tools:
 def test_an_example_that_breaks_an_mcp_servers_schema_is_left_out(serve, model, log_file):
     pytest.importorskip("mcp")
     examples = [{"user": "Read Plans", "arguments": {"title": "Plans"}}, {"user": "Read 5", "arguments": {"title": 5}}]
-    command = [sys.executable, str(Path(__file__).parents[1] / "harness/mcp_server.py")]
-    gateway = serve({"service": "notes", "mcp": {"command": command}, "tools": {"read_note": {"examples": examples}}})
+    gateway = serve(
+        {"service": "notes", "mcp": {"command": MCP_SERVER}, "tools": {"read_note": {"examples": examples}}}
+    )
     (offered,) = eventually(lambda: gateway.ask() and model.requests[-1].get("tools"), timeout=90)
     assert offered["function"]["description"].endswith('"Read Plans" -> call it with {"title":"Plans"}')
     eventually(lambda: "example_left_out" in log_file.read())

@@ -1,3 +1,5 @@
+"""Tool search by embeddings."""
+
 import math
 import random
 
@@ -10,9 +12,10 @@ from hypothesis import strategies as st
 from gateway.api.compiled_config import check
 from gateway.config.settings import ConfigError
 from gateway.tools.search.vectors import VectorIndex, quantized
-from tests.harness.backend import Gate, eventually
+from tests.harness.backend import eventually
 from tests.harness.gateway import service, tool, write_config
 from tests.harness.model import call, calls
+from tests.harness.shop import never
 
 SECRET = "a-long-enough-secret"
 TOPICS = [("forecast", "umbrella"), ("refund", "money back"), ("stock",)]
@@ -47,20 +50,16 @@ def start(serve, api, model, monkeypatch):
     return start
 
 
-def offered(model):
-    return [each["function"]["name"] for each in model.requests[-1]["tools"]]
-
-
 def embedded(api):
     return [text for seen in api.seen for text in seen.json["input"]]
 
 
-def test_the_offer_and_searches_go_by_meaning_and_are_metered(start, model, api):
+def test_the_first_offer_and_searches_use_embeddings_which_are_metered(start, model, api):
     gateway = start()
     model.script(calls(call("search_tools", query="money back")), "Yes.")
     gateway.ask(SECRET, messages=UMBRELLA)
 
-    assert offered(model)[1] == "forecast" and "secret_forecast" not in offered(model)
+    assert model.offered()[1] == "forecast" and "secret_forecast" not in model.offered()
     assert model.results()[0].startswith("These tools can now be called: refund,")
     assert {seen.json["model"] for seen in api.seen} == {"mini"}
 
@@ -85,13 +84,9 @@ def test_each_text_is_embedded_once_for_all_replicas_configs_and_turns(start, mo
         start().ask(SECRET, messages=messages)
     later = [*questions[0], {"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Thanks"}]
     start(extra=["pager"]).ask(SECRET, messages=later)
-    assert "forecast" in offered(model)
+    assert "forecast" in model.offered()
 
     assert len(embedded(api)) == len(set(embedded(api))) == 52 + 1 + 2
-
-
-async def never(_):
-    await Gate().wait()
 
 
 def for_tools(reply):
@@ -110,17 +105,17 @@ def for_tools(reply):
     ],
     ids=["refused", "slow", "not numbers", "no direction", "too few", "another size"],
 )
-def test_search_goes_on_by_words_and_leaves_a_failing_upstream_alone(start, model, api, reply, monkeypatch):
+def test_search_falls_back_to_keywords_and_stops_asking_a_failing_upstream(start, model, api, reply, monkeypatch):
     if reply is never:
         monkeypatch.setattr("gateway.tools.search.semantic.TIMEOUT", 0.5)
     gateway = start()
     api.on("POST /embeddings", reply)
     gateway.ask(SECRET, messages=[{"role": "user", "content": "A refund"}])
-    assert offered(model) == ["search_tools", "refund"]
+    assert model.offered() == ["search_tools", "refund"]
 
     tried = max(1, len(api.seen))  # a request that timed out may still be on its way
     gateway.ask(SECRET, messages=[{"role": "user", "content": "The forecast"}])
-    assert offered(model) == ["search_tools", "forecast"] and len(api.seen) <= tried
+    assert model.offered() == ["search_tools", "forecast"] and len(api.seen) <= tried
 
 
 def test_one_refused_text_costs_no_other_its_embedding(start, model, api):
@@ -128,7 +123,7 @@ def test_one_refused_text_costs_no_other_its_embedding(start, model, api):
     api.on("POST /embeddings", lambda seen: web.Response(status=400) if b"odd" in seen.body else embeddings(seen))
     gateway.ask(SECRET, messages=[{"role": "user", "content": "odd"}])
     gateway.ask(SECRET, messages=UMBRELLA)
-    assert offered(model)[1] == "forecast"
+    assert model.offered()[1] == "forecast"
 
 
 def test_a_model_with_no_route_fails_the_check(tmp_path):

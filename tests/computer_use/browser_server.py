@@ -1,11 +1,13 @@
-"""An MCP server over real Chromium, with the tool names and arguments of Playwright's own, which needs Node.js."""
+"""An MCP server over real Chromium, with the tool names and arguments of Playwright's own, which needs Node.js.
+
+`python browser_server.py CHROMIUM [ITS OPTIONS]`
+"""
 
 import sys
 
 from mcp.server.mcpserver import Image, MCPServer
 from playwright.async_api import async_playwright
 
-OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 server = MCPServer("browser", log_level="CRITICAL")
 pages = []
 
@@ -13,7 +15,7 @@ pages = []
 async def page():
     if not pages:
         playwright = await async_playwright().start()
-        browser = await playwright.chromium.launch(executable_path=sys.argv[1], args=[*OFFLINE, "--no-proxy-server"])
+        browser = await playwright.chromium.launch(executable_path=sys.argv[1], args=sys.argv[2:])
         pages.append(await browser.new_page(viewport={"width": 1024, "height": 768}))
     return pages[0]
 

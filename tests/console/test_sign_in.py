@@ -1,8 +1,7 @@
-"""Signing in to the console, and what it serves to whom."""
+"""Signing in to the console. tests/auth/test_access.py checks who may use each of its routes."""
 
 from contextlib import closing
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.harness.backend import eventually
@@ -55,13 +54,6 @@ def test_a_person_signs_in_at_their_issuer_and_approves(page, serve, api, model,
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("button", name="Continue with corp")).to_be_focused()
         eventually(lambda: gateway.http.get("/v1/approvals", headers={"api-key": session}).status_code == 401)
-
-
-@pytest.mark.parametrize("view", ["overview", "usage", "month", "runs", "run?id=a", "tools", "tool?name=refund"])
-def test_data_needs_an_admin_key(serve, shop, view):
-    gateway = serve(shop, **WITH_KEYS)
-    replies = [gateway.http.get(f"/console/api/{view}", headers={"api-key": key}) for key in ("", APP, ADMIN)]
-    assert [reply.status_code for reply in replies] == [401, 403, 200]
 
 
 def test_only_the_consoles_own_files_are_served(serve):

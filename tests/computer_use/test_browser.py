@@ -2,7 +2,6 @@
 
 import base64
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from aiohttp import web
 
 from tests.harness.backend import eventually
 from tests.harness.model import call, calls
+from tests.harness.programs import CHROMIUM_OFFLINE, chromium
 
 HERE = Path(__file__).parent
 LOOP = {"max_rounds": 60, "max_calls": 150}
@@ -24,23 +24,17 @@ FORM = """<style>input, button {position: fixed; left: 0; width: 200px; height: 
 </form><iframe name=reply hidden></iframe>"""
 
 
-def browser_command():
-    pytest.importorskip("mcp")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium on PATH: `apt install chromium`")
-    return [sys.executable, str(HERE / "browser_server.py"), chromium]
-
-
 def images_in(body):
     """The bytes of each PNG in a request of any API."""
     return [base64.b64decode(text) for text in re.findall(rb"iVBORw0KGg[A-Za-z0-9+/=]*", body)]
 
 
 def test_a_model_fills_in_a_form_in_a_browser_of_its_callers_own(serve, model, api):
+    pytest.importorskip("mcp")
     documented = yaml.safe_load(
         re.search(r"```yaml\n(.*?)```", (HERE.parents[1] / "docs/guides/browser.md").read_text(), re.S)[1]
     )
-    documented["mcp"]["command"] = browser_command()
+    documented["mcp"]["command"] = [sys.executable, str(HERE / "browser_server.py"), chromium(), *CHROMIUM_OFFLINE]
     api.on("GET /form", web.Response(text=FORM, content_type="text/html"))
     api.on("POST /order", {})
     gateway = serve(documented, loop=LOOP)

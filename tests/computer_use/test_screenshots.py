@@ -30,9 +30,9 @@ def numbers_shown(model):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_screenshots_go_four_at_a_time_and_stay_gone_in_the_next_turn(serve, screen, name):
+def test_old_screenshots_are_dropped_four_at_a_time_and_stay_dropped_in_the_next_turn(serve, screen, name):
     with closing(MODELS[name]()) as model:
-        gateway = serve(screen, loop=LOOP, upstreams={"up": {"base_url": model.base_url, "api": model.api}})
+        gateway = serve(screen, loop=LOOP, upstreams=model.upstreams)
         model.script(
             *(calls(call("look")) for _ in range(9)), "Done.", *(calls(call("look")) for _ in range(3)), "Yes."
         )
@@ -53,7 +53,7 @@ def test_the_model_sees_every_image_once(serve, model, screen):
     assert "only the latest images are kept" in model.results()[0]
 
 
-def test_an_agent_has_a_limit_of_its_own(serve, model, screen):
+def test_an_agent_has_its_own_max_images(serve, model, screen):
     model.script(calls(call("look")), calls(call("look")), "Done.")
     serve(screen, agents={"viewer": {"model": "m", "tools": ["look"], "loop": {"max_images": 1}}}).ask(model="viewer")
     assert numbers_shown(model) == [[], [1], [2]]
@@ -61,7 +61,7 @@ def test_an_agent_has_a_limit_of_its_own(serve, model, screen):
 
 def test_thinking_that_is_bound_to_the_prompt_survives_removals(serve, screen):
     with closing(MODELS["anthropic"]()) as model:
-        gateway = serve(screen, loop=LOOP, upstreams={"up": {"base_url": model.base_url, "api": model.api}})
+        gateway = serve(screen, loop=LOOP, upstreams=model.upstreams)
         model.script(*(Say(calls=[call("look")], reasoning=f"Step {n}.") for n in range(14)), "Done.")
         assert gateway.ask().choices[0].message.content == "Done."
     assert len(model.refusals) <= 2  # one for each removal

@@ -1,8 +1,7 @@
-"""`toolway eval`, with a scripted model and an API that must hear nothing."""
+"""`toolway eval`, with a scripted model and an API that must receive no request."""
 
 import asyncio
 import json
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,9 +9,11 @@ import pytest
 from aiohttp import web
 
 from gateway.telemetry import log
+from tests.harness.backend import until
 from tests.harness.cli import toolway
 from tests.harness.gateway import service, tool, write_config
-from tests.harness.model import Say, call, calls, chat_reply
+from tests.harness.model import Say, call, calling, calls, chat_reply
+from tests.harness.programs import MCP_SERVER
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = [{"user": "Where is A-7?", "arguments": {"id": "A-7"}}, {"user": "What do you sell?", "call": False}]
@@ -52,8 +53,7 @@ def by_question(model, **rounds):
 
 def test_cases_run_side_by_side_each_with_its_own_replies(evaluate, model):
     async def once_both_have_asked(seen):
-        while len(model.seen) < 2:
-            await asyncio.sleep(0.01)
+        await until(lambda: len(model.seen) >= 2)
         last = seen.json["messages"][-1]
         return await chat_reply(
             Say(last["content"]) if last["role"] == "tool" else calls(call("get_order", id="A")), seen
@@ -82,8 +82,7 @@ def test_nothing_is_sent_or_stored_whatever_the_tools_are(evaluate, model, api, 
         "job": tool("POST /jobs", poll={"request": "GET /jobs/1", "until": "done"}),
         "pages": tool("GET /pages", paginate={"next": {"page": "page"}, "items": "rows"}, select="[].id"),
     }
-    command = [sys.executable, str(ROOT / "tests/harness/mcp_server.py")]
-    notes = {"command": command, "env": {"NOTES": str(tmp_path / "notes")}}
+    notes = {"command": MCP_SERVER, "env": {"NOTES": str(tmp_path / "notes")}}
     services = [
         service(api, tools, auth={"token_exchange": exchange}),
         {"service": "notes", "mcp": notes, "tools": {"notes_add": {}}},
@@ -156,7 +155,7 @@ def test_with_a_baseline_only_a_worse_rate_fails(evaluate, model, tmp_path):
     assert with_answers("yes", "no", cases=[case | {"name": "new"}]).exit_code == 1
 
 
-def test_errors_of_the_api_and_of_the_model(evaluate, model):
+def test_a_scripted_api_error_and_a_models_error_are_both_reported(evaluate, model):
     model.script(calls(call("refund", id="A", amount=1)), web.json_response({"error": {"message": "No."}}, status=400))
     result = evaluate([{"user": "Hi", "errors": {"refund": 500}, "expect": {"no_calls": "get_order"}}])
     (trial,) = result.report[0]["trials"]
@@ -165,7 +164,7 @@ def test_errors_of_the_api_and_of_the_model(evaluate, model):
 
 
 def test_examples_serve_as_cases_and_are_then_left_out(evaluate, model):
-    model.script(lambda seen: "Done." if len(seen.json["messages"]) > 1 else calls(call("get_order", id="A-7")))
+    model.script(calling(call("get_order", id="A-7")))
     result = evaluate([], examples="*")
     assert {case["name"]: case["pass_rate"] for case in result.report} == {
         "get_order: Where is A-7?": 1,
@@ -197,7 +196,7 @@ def test_a_keys_grants_apply_and_its_limits_do_not(evaluate, model):
     assert evaluate(cases, "--repeat", 2, "--model", "other", config={"keys": keys}, **fields).exit_code == 0
     sent = model.requests[-1]
     assert (sent["model"], sent["temperature"], sent["messages"][0]["content"]) == ("other", 0, "Be brief.")
-    assert [offered["function"]["name"] for offered in sent["tools"]] == ["get_order"]
+    assert model.offered() == ["get_order"]
 
 
 @pytest.mark.parametrize(
@@ -243,4 +242,4 @@ def test_the_first_case_waits_until_the_tools_are_embedded(evaluate, model, api,
     tools = {name: tool(f"GET /{name}") for name in (*(f"stock_{number}" for number in range(50)), "forecast")}
     cases = [{"user": "Do I need an umbrella?", "expect": {"answer_contains": "Hello"}}]
     evaluate(cases, services=[service(api, tools)], config={"tool_search": {"embeddings": "up/mini"}})
-    assert model.requests[-1]["tools"][1]["function"]["name"] == "forecast"
+    assert model.offered()[1] == "forecast"

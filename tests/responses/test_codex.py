@@ -1,4 +1,4 @@
-"""Codex retries a cut stream with no mark, and with the items that it had received appended."""
+"""Requests as Codex sends them. It retries a cut stream with no retry header, and appends the items that it got."""
 
 import pytest
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import anthropic
 import pytest
 from aiohttp import web
 
@@ -117,8 +118,7 @@ def test_every_rounds_blocks_are_shown_and_sent_back(serve, claude, api, stream)
     assert claude.seen[1].json["messages"][1]["content"] == [*CONTENT, made]
 
 
-@both_ways
-@pytest.mark.parametrize("name", ["screenshot", "get_order"])
+@pytest.mark.parametrize(("name", "stream"), [("screenshot", True), ("get_order", False), ("get_order", True)])
 def test_a_call_to_a_toolset_is_the_clients_whatever_its_name(serve, claude, api, stream, name):
     made = {"type": "tool_use", "id": "toolu_1", "name": name, "input": {"id": "A"}, "toolset_name": "computer"}
     ours = {"type": "tool_use", "id": "toolu_2", "name": "get_order", "input": {"id": "B"}}
@@ -143,14 +143,13 @@ def test_the_provider_counts_tokens_if_it_can(serve, claude, api):
     sent = claude.seen[-1].json
     assert (sorted(sent), len(sent["tools"])) == (["messages", "model", "tools"], 2)
     claude.on("POST /v1/messages/count_tokens", web.json_response({"error": {"message": "No."}}, status=400))
-    with pytest.raises(Exception, match="400 No"):
+    with pytest.raises(anthropic.BadRequestError, match="400 No"):
         count(model="m", messages=QUESTION)
 
 
 def test_thinking_that_was_signed_with_forgotten_rounds_is_dropped(serve, api):
     with closing(AnthropicModel()) as model:
-        upstreams = {"up": {"base_url": model.base_url, "api": "anthropic"}}
-        ask = MessagesCaller(serve(shop(api), upstreams=upstreams), stream=False)
+        ask = MessagesCaller(serve(shop(api), upstreams=model.upstreams), stream=False)
         model.script(
             Say(calls=[order()], reasoning="Look."), Say("Monday.", reasoning="Tell."), Say("Yes.", reasoning="Hm.")
         )

@@ -1,4 +1,4 @@
-"""The console in real Chromium, in front of real gateways."""
+"""What holds for the console's pages in real Chromium: escaping, layout, refreshes, the keyboard and outages."""
 
 import re
 

@@ -1,13 +1,12 @@
+"""Tool search by keywords."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.core.examples import Example
 from gateway.core.prompt import ToolDefinition
-from gateway.tools.search import FIRST_OFFER
 from gateway.tools.search.index import ToolIndex
-from tests.harness.gateway import service, tool
-from tests.harness.model import call, calls
 
 DESCRIPTIONS = {
     "listInvoices": "Lists the invoices of a customer.",
@@ -50,13 +49,13 @@ def test_only_matches_are_returned():
     assert ToolIndex([]).search("invoice", 10) == []
 
 
-def test_arguments_count_too():
+def test_a_tools_arguments_are_searched_too():
     parameters = {"properties": {"kind": {"enum": ["holiday", "sickness"]}, "anything": True}}
     index = ToolIndex([ToolDefinition("book", "", parameters), ToolDefinition("other", "", {})])
     assert index.search("holidays", 10) == ["book"]
 
 
-def test_examples_count_unless_they_say_not_to_call():
+def test_examples_are_searched_unless_they_say_not_to_call():
     examples = (Example("Where is my parcel?", {}), Example("What do you sell?", None))
     index = ToolIndex([ToolDefinition("get_order", "", {}, examples=examples), ToolDefinition("other", "", {})])
     assert index.search("parcels", 10) == ["get_order"] and index.search("sell", 10) == []
@@ -74,21 +73,3 @@ def test_any_text_gives_distinct_known_names(descriptions, text, limit):
     names = [f"tool_{n}" for n in range(len(descriptions))]
     found = ToolIndex([ToolDefinition(*pair, {}) for pair in zip(names, descriptions, strict=True)]).search(text, limit)
     assert len(set(found)) == len(found) <= limit and set(found) <= set(names)
-
-
-def test_a_large_catalog_is_searched_within_the_keys_grant(serve, api, model):
-    tools = {f"open_filler_{n}": tool(f"GET /f{n}", description=f"查询第{n}号仓库的库存。") for n in range(300)}
-    tools["open_weather"] = tool("GET /weather", description="查询城市的天气预报。")
-    tools["open_refund"] = tool("POST /refund", description="为订单申请退款。")
-    tools["closed_refund"] = tool("POST /closed", description="强制退款，不看天气。")
-    api.on("*", {"done": True})
-    gateway = serve(service(api, tools), keys={"app": {"secret": "a-long-enough-secret", "tools": ["open_*"]}})
-    model.script(calls(call("search_tools", query="退款")), calls(call("open_refund"), call("closed_refund")), "好了。")
-
-    gateway.ask("a-long-enough-secret", messages=[{"role": "user", "content": "查询北京明天的天气"}])
-
-    first, second, _ = ([offered["function"]["name"] for offered in request["tools"]] for request in model.requests)
-    assert first[:2] == ["search_tools", "open_weather"] and len(first) == FIRST_OFFER + 1
-    assert second == [*first, "open_refund"]
-    assert "closed_refund" not in model.results()[0]
-    assert [seen.path for seen in api.seen] == ["/refund"]

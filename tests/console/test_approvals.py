@@ -124,7 +124,7 @@ def test_an_approver_sees_only_approvals_and_decides(page, serve, shop, model, a
     gateway = serve(shop, **WITH_KEYS)
     model.script(calls(call("refund", order=9007199254740993, note="a\u202eb")), "Done.")
     with gateway.client(APP).chat.completions.create(model="m", messages=[{"role": "user"}], stream=True) as stream:
-        eventually(lambda: gateway.http.get("/v1/approvals", headers={"api-key": APPROVER}).json()["data"])
+        eventually(lambda: pending(gateway, APPROVER))
         sign_in(page, gateway, ADMIN, "approvals")
         expect(page.locator(".approval")).to_contain_text("Only finance may decide this.")
         page.get_by_role("button", name="Sign out").click()
@@ -155,7 +155,7 @@ def test_a_held_call_is_pushed_to_the_page(page, serve, shop, model):
     model.script(calls(call("refund", order=1, note="")), "Done.")
     with gateway.client(APP).chat.completions.create(model="m", messages=[{"role": "user"}], stream=True) as stream:
         expect(page.locator(".approval")).to_contain_text("Expires in")
-        [held] = gateway.http.get("/v1/approvals", headers={"api-key": APPROVER}).json()["data"]
-        gateway.http.post(f"/v1/approvals/{held['id']}", json={"approve": False}, headers={"api-key": APPROVER})
+        [held] = pending(gateway, APPROVER)
+        decide(gateway, held, APPROVER, approve=False)
         expect(page.locator(".approval")).to_contain_text("Denied by finance")
         list(stream)
