@@ -15,7 +15,7 @@ from gateway.execution.attempts import later_result, send_with_retries
 from gateway.execution.cache import Cache
 from gateway.execution.call import CallContext, SendRight, ServerCall
 from gateway.execution.deduplicator import CallDeduplicator
-from gateway.execution.sender import Sender
+from gateway.execution.sender import CallSender
 from gateway.execution.services import Services
 from gateway.execution.write_once import WriteOnce
 from gateway.limits.errors import STORE_UNAVAILABLE
@@ -93,7 +93,7 @@ class ToolExecutor:
         async with context.permits:
             call.step.waited = context.report.elapsed() - call.step.start
             self.deduplicator.check_doubt(tool)  # another call may have come to be in doubt during the waits
-            send = partial(send_with_retries, tool, Sender(services, context, call, tool, prepared, rights).attempt)
+            send = partial(send_with_retries, tool, CallSender(services, context, call, tool, prepared, rights).attempt)
             if caching := tool.config.cache:
                 name = digest(tool.name, prepared.identity(), None if caching.shared else context.principal.scope)
                 result = await Cache(services, tool.service).read(name, caching.ttl, tool.timeout, send)

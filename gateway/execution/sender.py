@@ -27,7 +27,7 @@ _CUT_OFF = (
 
 
 @dataclass(slots=True)
-class Sender:
+class CallSender:
     services: Services
     context: CallContext
     call: ServerCall

@@ -26,7 +26,7 @@ UNMARKED_WINDOW = 600
 RETRY_GRACE = 60  # seconds within which a retry is expected
 
 
-class Decision(NamedTuple):
+class RetryDecision(NamedTuple):
     action: Literal[
         "run",
         "take_due",  # run, using up the retry that was due
@@ -38,10 +38,10 @@ class Decision(NamedTuple):
     earlier: EarlierTry | None = None
 
 
-_RUN, _REFUSE = Decision("run"), Decision("refuse")
+_RUN, _REFUSE = RetryDecision("run"), RetryDecision("refuse")
 
 
-def decide(new: NewTry, earlier: EarlierTries) -> Decision:
+def decide(new: NewTry, earlier: EarlierTries) -> RetryDecision:
     window = new.waited + (RETRY_GRACE if new.direct else MARKED_WINDOW if new.marked else UNMARKED_WINDOW)
     broken = [each for each in earlier.broken if each.age + each.record.backdated < window]
     if new.direct:
@@ -53,42 +53,42 @@ def decide(new: NewTry, earlier: EarlierTries) -> Decision:
     if not new.marked:
         return _if_overtaken(new, earlier) or _RUN
     if earlier.retry_due:
-        return _if_due_was_served(new, earlier) or Decision("take_due")
+        return _if_due_was_served(new, earlier) or RetryDecision("take_due")
     if earlier.running and not new.named:
-        return Decision("wait")
+        return RetryDecision("wait")
     if others := earlier.running or earlier.answered:
         return _after_running_or_answered(new, earlier, _likeliest(new, others))
     return _RUN
 
 
-def _after_broken(new: NewTry, earlier: EarlierTries, broken: list[EarlierTry]) -> Decision:
+def _after_broken(new: NewTry, earlier: EarlierTries, broken: list[EarlierTry]) -> RetryDecision:
     if new.named:
-        return Decision("join", _likeliest(new, broken))
+        return RetryDecision("join", _likeliest(new, broken))
     is_expected = len(broken) == 1 and broken[0].record.expects_retry and 0 <= broken[0].age < RETRY_GRACE
     may_retry_another = earlier.retry_due or earlier.rejected_at is not None
-    return Decision("join", broken[0]) if new.marked and is_expected and not may_retry_another else _REFUSE
+    return RetryDecision("join", broken[0]) if new.marked and is_expected and not may_retry_another else _REFUSE
 
 
-def _after_running_or_answered(new: NewTry, earlier: EarlierTries, found: EarlierTry) -> Decision:
+def _after_running_or_answered(new: NewTry, earlier: EarlierTries, found: EarlierTry) -> RetryDecision:
     # A try that came after this one cannot be the one that it repeats. It may be a further retry, which has overtaken.
     has_overtaken = any(each.record.journal == found.record.journal for each in earlier.overtaking)
     is_unrelated = found.arrived_after(new.arrived) and not has_overtaken
     may_retry_another = earlier.rejected_at is not None and not found.arrived_after(earlier.rejected_at)
-    return Decision("join", found) if new.named and not (is_unrelated or may_retry_another) else _REFUSE
+    return RetryDecision("join", found) if new.named and not (is_unrelated or may_retry_another) else _REFUSE
 
 
-def _if_due_was_served(new: NewTry, earlier: EarlierTries) -> Decision | None:
+def _if_due_was_served(new: NewTry, earlier: EarlierTries) -> RetryDecision | None:
     """The retry that was due may have come before the failure was noted, and have run without using it up."""
     recent = new.waited + RETRY_GRACE
     if unexplained := [each for each in earlier.overtaking if each.record.unexplained and each.age < recent]:
-        return Decision("join", _likeliest(new, unexplained)) if new.named else _REFUSE
+        return RetryDecision("join", _likeliest(new, unexplained)) if new.named else _REFUSE
     return None
 
 
-def _if_overtaken(new: NewTry, earlier: EarlierTries) -> Decision | None:
+def _if_overtaken(new: NewTry, earlier: EarlierTries) -> RetryDecision | None:
     if later := [each for each in earlier.overtaking if each.arrived_after(new.arrived)]:
         clock_was_set_back = any(each.age < 0 for each in later)
-        return Decision("give_way") if new.named and not clock_was_set_back else _REFUSE
+        return RetryDecision("give_way") if new.named and not clock_was_set_back else _REFUSE
     return None
 
 
