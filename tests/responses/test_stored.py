@@ -69,6 +69,18 @@ def test_a_deleted_unstored_or_unknown_response_is_not_found(start):
             responses.retrieve(id)
 
 
+def test_listed_input_can_be_sent_again_whole_or_by_reference(start, api, model):
+    gateway = start(shop(api))
+    responses = gateway.client().responses
+    model.script(calls(order()), "Shipped.")
+    first = respond(gateway, [user("Hello."), {"role": "assistant", "content": "Hello."}, user("Where?")])
+    listed = [item.to_dict() for item in responses.input_items.list(first["id"], order="asc")]
+    for earlier in (listed, [{"id": item["id"]} for item in listed]):
+        second = respond(gateway, [*earlier, first["output"][-1], user("Sure?")])
+        assert model.results() == ['{"order": "A"}']
+        assert [item.to_dict() for item in responses.input_items.list(second["id"], order="asc")][:3] == listed
+
+
 def test_a_long_chain_is_read_whole_and_in_order_or_not_at_all(start, model):
     gateway, ids = start(), [None]
     for turn in range(70):

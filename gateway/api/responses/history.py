@@ -73,7 +73,7 @@ class HistoryLoader:
         if stored := self._loaded.get(id.token):
             items = stored.turn.input if id.is_input else stored.turn.output
             if id.position < len(items) and items[id.position]["type"] != "item_reference":
-                return items[id.position]
+                return items[id.position] | {"id": name} if id.is_input else items[id.position]
         raise not_found(name, "input", "item_not_found")
 
     async def _load(self, tokens: Iterable[str], *, needs_all: bool = True) -> bool:
