@@ -1,5 +1,6 @@
 """An error's body in each API."""
 
+import re
 from collections.abc import Callable
 
 from gateway.core.errors import ApiError
@@ -18,6 +19,16 @@ _ANTHROPIC_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+# As OpenAI, vLLM, llama.cpp, Anthropic, Bedrock, Gemini, Kimi and Qwen word it.
+_OVERFLOW = re.compile(
+    r"maximum (context|prompt) length|exceeds the (available )?context|(prompt|input) is too long"
+    r"|exceeds the maximum number of tokens|exceeded model token limit|range of input length",
+    re.IGNORECASE,
+)
+
+
+def overflows_context(error: ApiError) -> bool:
+    return error.code == "context_length_exceeded" or (error.status == 400 and bool(_OVERFLOW.search(error.message)))
 
 
 def openai_error(error: ApiError) -> Json:
@@ -27,8 +38,9 @@ def openai_error(error: ApiError) -> Json:
 
 def anthropic_error(error: ApiError) -> Json:
     kind = _ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    # Claude Code compacts its history only when it reads these words.
-    message = f"prompt is too long: {error.message}" if error.code == "context_length_exceeded" else error.message
+    message = error.message
+    if overflows_context(error) and "prompt is too long" not in message:  # on which Claude Code compacts its history
+        message = f"prompt is too long: {message}"
     known = {"type": kind, "message": message} | ({"code": error.code} if error.code else {})
     return {"type": "error", "error": error.extra | known}
 

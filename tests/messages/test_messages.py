@@ -181,9 +181,9 @@ def test_tokens_are_estimated_with_the_tools_that_the_gateway_adds(serve, api, m
 
 
 def test_an_error_in_a_stream_is_raised(serve, api, model):
-    too_long = {"error": {"message": "Over the limit.", "code": "context_length_exceeded"}}
+    too_long = {"error": {"message": "Your request exceeded model token limit: 8192"}}
     model.script(calls(order()), web.json_response(too_long, status=400))
-    with pytest.raises(anthropic.APIStatusError, match="prompt is too long: Over the limit"):
+    with pytest.raises(anthropic.APIStatusError, match="prompt is too long: Your request"):
         MessagesCaller(serve(shop(api)), stream=True)()
 
 

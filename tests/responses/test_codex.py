@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.harness.backend import Gate
-from tests.harness.model import Say, calls
-from tests.harness.responses import PICK, read_events, respond, said, user
-from tests.harness.shop import refund, shop
+from tests.harness.apis import MODELS, frames
+from tests.harness.backend import Gate, streamed
+from tests.harness.model import Say, call, calls
+from tests.harness.responses import PICK, post, read_events, respond, said, user
+from tests.harness.shop import order, refund, shop
 
 SESSION = {"session-id": "s1"}
+CODEX = SESSION | {"originator": "codex_exec"}
 
 
 @pytest.mark.parametrize("gateway_saw_the_cut", [True, False])
@@ -54,7 +56,44 @@ def test_a_replayed_answer_is_sent_though_its_words_were_among_those_received(st
 
 
 def test_only_codexs_side_requests_are_offered_no_server_tools(start, api, model):
-    gateway, codex = start(shop(api)), SESSION | {"originator": "codex_exec"}
-    for headers, tools in (codex, []), (codex, [PICK]), (SESSION, []):
+    gateway = start(shop(api))
+    for headers, tools in (CODEX, []), (CODEX, [PICK]), (SESSION, []):
         respond(gateway, headers=headers, tools=tools)
     assert ["refund" in str(request.get("tools")) for request in model.requests] == [False, True, True]
+
+
+def test_codex_is_told_how_long_its_history_is_and_when_it_is_too_long(start, api, model):
+    gateway = start(shop(api))
+    too_long = "request (9000 tokens) exceeds the available context size (8192 tokens)"  # llama.cpp's words
+    for headers, total, code in (CODEX, 15, "context_length_exceeded"), (SESSION, 30, None):
+        model.script(calls(order()), "Shipped.", model.error(400, too_long))
+        usage = respond(gateway, headers=headers, tools=[PICK])["usage"]
+        assert (usage["input_tokens"], usage["total_tokens"]) == (20, total)
+        assert post(gateway, headers=headers, stream=True).json()["error"]["code"] == code
+
+
+def task(words):
+    content = [{"type": "input_text", "text": "Task: "}, {"type": "encrypted_content", "encrypted_content": words}]
+    return {"type": "agent_message", "author": "/root", "recipient": "/root/helper", "content": content}
+
+
+@pytest.mark.parametrize("upstream", MODELS)
+def test_a_message_between_its_agents_reaches_any_model(start, model, upstream):
+    gateway, tasks = start(), [task("Count."), task("gAAAAABo")]
+    if upstream == "responses":
+        model.typed_part = lambda request: request | {"input": []}  # only the SDK's beta types have the item
+    respond(gateway, tasks, headers=CODEX)
+    if upstream == "responses":
+        assert model.requests[0]["input"] == tasks
+    else:
+        assert model.heard() == [("user", "Task: Count."), ("user", "Task: [This is encrypted for another model.]")]
+
+
+@pytest.mark.parametrize("upstream", ["responses"])
+def test_a_call_keeps_the_list_of_its_encrypted_arguments(start, model):
+    whole = model.whole(calls(call("pick_colour")), {"model": "m"})
+    events = list(model.events(whole))
+    whole["output"][0]["encrypted_function_args"] = []
+    model.script(streamed(*frames(events)))
+    reply = post(start(), tools=[PICK], headers=CODEX, stream=True)
+    assert reply.text.count('"encrypted_function_args":[]') == 2  # when the item ends, and in the response

@@ -149,6 +149,7 @@ def test_bad_requests_name_their_fault(start, model):
         ({"input": 3}, "input"),
         ({"input": [{"role": "robot", "content": "x"}]}, "input[0]"),
         ({"input": [user("x"), {"type": ["message"]}]}, "input[1]"),
+        ({"input": [user("x"), {"type": "input_image", "image_url": IMAGE}]}, "input[1]"),
         ({"input": [user("x"), unanswered]}, "input"),
         ({"input": [output_for(unanswered, "x")]}, "input"),
         ({"input": [user([{"type": "input_file", "file_url": "https://example.com/a.pdf"}])]}, "input"),

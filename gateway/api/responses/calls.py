@@ -50,7 +50,9 @@ class ClientCalls:
         item = self._output.items[index]
         written = {_FIELDS[item["type"]]: text}
         self._emit(index, "done", name=item["name"], **written)
-        self._output.close(index, written | {"status": status})
+        # By this list Codex knows which arguments are encrypted, when it hands them to another of its agents.
+        encrypted = self.upstream_items.get(call.id, {}).get("encrypted_function_args")
+        self._output.close(index, written | present(status=status, encrypted_function_args=encrypted))
 
     def _emit(self, index: int, step: str, /, **fields: object) -> None:
         kind = self._output.items[index]["type"]

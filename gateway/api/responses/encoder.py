@@ -39,6 +39,7 @@ class ResponsesEncoder(ResponseEncoder):
         self._request = request
         self._holds_text = has_tools and request.wants_json  # clients parse every message, so only the last is sent
         self._usage: Json = {}
+        self._last_round_usage: Json | None = None
         self._write_to(output or Output(streams=request.stream))
 
     @property
@@ -48,6 +49,9 @@ class ResponsesEncoder(ResponseEncoder):
     def response(self) -> Json:
         head = {"id": self.envelope.id, "created_at": self.envelope.created, "model": self.envelope.model}
         usage = write_usage(self._usage) if self._usage else None
+        if usage and self._request.is_codex and self._last_round_usage:
+            # Codex takes the total for the length of its history, and would compact that after a few rounds.
+            usage["total_tokens"] = write_usage(self._last_round_usage)["total_tokens"]
         return head | self.fields | {"output": self.output.items, "usage": usage}
 
     def begin_round(self) -> None:
@@ -73,6 +77,7 @@ class ResponsesEncoder(ResponseEncoder):
         if self._holds_text and not response.calls:
             self._write_answer(response)
         self.output.end_writing({"status": _status(response)})
+        self._last_round_usage = response.usage
         self.add_usage(response)
 
     def add_usage(self, response: ModelResponse) -> None:

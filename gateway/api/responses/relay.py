@@ -65,7 +65,9 @@ class Relay:
         elif item["type"] == "message":
             output.end_part((item.get("content") or [None])[-1])
             output.end_writing(present(phase=item.get("phase"), status=item.get("status")))
-        elif not is_call(item):
+        elif is_call(item):
+            self._calls[item.get("call_id", "")] = item
+        else:
             index = self._hosted.pop(item.get("id")) if item.get("id") in self._hosted else output.add(item)
             output.items[index] = {"id": output.items[index]["id"]}
             output.close(index, item)

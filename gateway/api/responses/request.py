@@ -72,7 +72,7 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         self.tool_choice = None if choice is None else read_choice(choice)
 
         self.session = next((headers[name].decode("latin-1") for name in _SESSION_HEADERS if headers.get(name)), None)
-        self._is_codex = bool(self.session and headers.get(b"originator"))
+        self.is_codex = bool(self.session and headers.get(b"originator"))
         self.received = self._take_received() if self.session else []
         self.is_retry = bool(self.received)
 
@@ -92,9 +92,9 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         listed = [tool for item in items if item["type"] in TOOL_LISTS for tool in item["tools"]]
         tools = [*self._tools, *(ResponsesTool(tool, "input", is_in_input=True) for tool in listed)]
         for tool in tools:
-            tool.is_optional = self._is_codex and tool.type in _CODEX_TOOLS
+            tool.is_optional = self.is_codex and tool.type in _CODEX_TOOLS
         self.client_tools, self.declares_tools = tools, bool(tools) or "tools" in self._known
-        self.is_side_request = self._is_codex and not tools
+        self.is_side_request = self.is_codex and not tools
         callees = {name: callee for tool in tools for name, callee in tool.callees.items()}
         self.client_tool_names = self.callees = {callee.name: callee for callee in callees.values()} | callees
 

@@ -84,9 +84,8 @@ def write_stop(error: ApiError) -> Json:
     """The fields of a response that has no answer. The API allows few codes, so the gateway's own goes in `type`."""
     if error.status == CLIENT_LEFT:
         return {"status": "cancelled"}
-    code = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(error.status, "server_error")
-    if error.code == "context_length_exceeded":  # on which Codex shortens its history
-        code = "context_length_exceeded"
+    by_status = {400: "invalid_prompt", 429: "rate_limit_exceeded"}.get(error.status, "server_error")
+    code = error.code if error.code == "context_length_exceeded" else by_status
     return {
         "status": "failed",
         "error": {"code": code, "message": error.message, "type": str(error.code or error.kind)},

@@ -12,6 +12,7 @@ from gateway.api.snapshot import Snapshot
 from gateway.auth.principal import Principal
 from gateway.core.errors import ApiError
 from gateway.store.base import StoreError
+from gateway.wire.errors import overflows_context
 
 
 async def prepare_run(
@@ -33,6 +34,8 @@ class ResponsesRun(Run):
     async def _conclude(self, error: ApiError | None) -> ApiError | None:
         encoder, turn = self._encoder, self._request.turn
         if error := await super()._conclude(error):
+            if self._request.is_codex and overflows_context(error):
+                error.code = "context_length_exceeded"  # on which alone it shortens its history
             encoder.stop(error)
         if self._request.is_stored and (encoder.begun or not error):  # else nobody has its id
             rounds = None if error else self._ownership.state.rounds

@@ -55,6 +55,8 @@ class HistoryWriter:
             self._take_media(written, "a tool")
         if message.role != NATIVE_ROLE:
             self._add(written)
+        elif message.text:
+            self._add(written | {"role": "user"})
 
     def _add_round(self, round: Round) -> None:
         self._add(self._answer(round.response))

@@ -21,7 +21,7 @@ _REFUSED = re.compile("image|policy")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ITEM_DONE = "response.output_item.done"
 _REASONING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
-
+_BESIDE_CALL = ("id", "namespace", "caller", "encrypted_function_args")  # an item's fields that a ToolCall lacks
 
 _event = msgspec.json.Decoder(ResponsesEvent).decode
 _response = msgspec.json.Decoder(Response).decode
@@ -190,4 +190,4 @@ def _block(raw: Raw, position: int | None) -> Json:
     item = _fields(raw)
     if position is None:
         return item
-    return {"call": position, "item": {name: item[name] for name in ("id", "namespace", "caller") if name in item}}
+    return {"call": position, "item": {name: item[name] for name in _BESIDE_CALL if name in item}}

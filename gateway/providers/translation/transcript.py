@@ -75,6 +75,8 @@ class Transcript:
         if message.role == NATIVE_ROLE:
             if blocks := message.provider_state.get(self._api):
                 self.entries.append(AssistantEntry([], [], place, blocks))
+            elif message.text:
+                self._add_message(Message("user", message.text), place)
             return
         if message.role == "tool":
             id = message.call_id or ""

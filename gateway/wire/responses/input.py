@@ -23,11 +23,16 @@ class _Part(Struct, gc=False):
     type: str
     text: str | None = None
     refusal: str | None = None
+    encrypted_content: str | None = None
 
 
 class _Message(Struct, gc=False):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_Part]
+
+
+class _AgentMessage(Struct, gc=False):
+    content: list[_Part]
 
 
 class _Call(Struct, gc=False):
@@ -52,7 +57,8 @@ class _Tools(Struct, gc=False):
 
 
 TOOL_LISTS = ("additional_tools", "tool_search_output")
-_SHAPES: dict[str, Any] = {"message": _Message, "item_reference": _Reference}
+_PARTS = ("input_text", "input_image", "input_file", "text", "image_url")
+_SHAPES: dict[str, Any] = {"message": _Message, "agent_message": _AgentMessage, "item_reference": _Reference}
 _SHAPES |= dict.fromkeys(CALLS, _Call) | dict.fromkeys(RESULTS, _Result) | dict.fromkeys(TOOL_LISTS, _Tools)
 
 
@@ -66,6 +72,8 @@ def read_items(input: str | list[Json] | None) -> list[Json]:
         item["type"] = kind
         if kind in _SHAPES:
             shaped(item, _SHAPES[kind], place)
+        elif kind in _PARTS:  # which would be lost, like any item that only this API has
+            raise invalid(place, f"a part of type '{kind}' belongs in the 'content' of a message")
     return input or []
 
 

@@ -51,7 +51,7 @@ def read_messages(items: list[Json], stored: Container[str]) -> Iterator[Message
     answer: list[Json] = []
     token, native_calls = "", set()
     for item in items:
-        own_token = read_item_id(item).token
+        own_token = "" if (id := read_item_id(item)).is_input else id.token
         if answer and (not is_output(item) or (token in stored and own_token not in ("", token))):
             yield _answer(answer, token)
             answer, token = [], ""
@@ -72,11 +72,18 @@ def _input(item: Json) -> Message:
     kind = item["type"]
     if kind != "message" and kind not in RESULTS:
         shape = _Compaction if kind == "compaction" else Message
-        return shape(NATIVE_ROLE, automatic=kind in TOOL_LISTS, provider_state={API: [_as_it_was(item)]})
+        text = "".join(map(_agents_words, item["content"])) if kind == "agent_message" else ""
+        return shape(NATIVE_ROLE, text, automatic=kind in TOOL_LISTS, provider_state={API: [_as_it_was(item)]})
     role, content = ("tool", item["output"]) if kind in RESULTS else (item["role"], item["content"])
     attachments: list[object] = [] if isinstance(content, str) else [part for part in content if "text" not in part]
     call_id = item["call_id"] if kind in RESULTS else None
     return _Input(role, text_of(content, "\n\n"), attachments, call_id=call_id, content=content)
+
+
+def _agents_words(part: Json) -> str:
+    """Codex calls what its agents tell each other encrypted, but it is so only if an OpenAI model wrote it."""
+    words: str = part.get("text") or part.get("encrypted_content") or ""
+    return "[This is encrypted for another model.]" if words.startswith("gAAAAA") else words
 
 
 def _answer(items: list[Json], token: str) -> Message:
