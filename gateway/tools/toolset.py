@@ -29,6 +29,7 @@ class Toolset:
         self._semantic = semantic
         offered = [(tool, tool.definition) for tool in (*tools, *subagents)]
         self.tools = {tool.name: tool for tool, definition in offered if definition}
+        self.unavailable = {tool.name: tool for tool, definition in offered if not definition}
         self.definitions = {definition.name: definition for _, definition in offered if definition}
         self.subagents = [tool.name for tool in subagents]
         self.reachable: dict[str, Tool] = self.tools  # at any depth

@@ -44,6 +44,11 @@ def test_null_arguments_and_half_a_surrogate_pair_are_taken(serve, api):
     assert api.seen[-1].json == {"text": "\ufffd"}
 
 
+def test_a_tool_whose_server_never_started_says_why(serve):
+    gateway = serve({"service": "notes", "mcp": {"command": ["no-such-program"]}, "tools": {"add": {}}})
+    assert eventually(lambda: "no-such-program" in post(gateway, "add", {}).json()["result"])
+
+
 def test_only_a_direct_key_gets_in_and_only_to_its_tools(serve, api):
     keys = DIRECT_KEYS | {"app": {"secret": APP, "team": "readers", "limits": {"requests": "2/hour"}}}
     gateway = serve(shop(api), keys=keys, teams={"readers": {"tools": ["*"], "read_only": True, "direct": True}})

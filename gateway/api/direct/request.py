@@ -53,7 +53,7 @@ def direct_tools(snapshot: Snapshot, key: Key) -> Toolset:
 
 def find_tool(toolset: Toolset, name: str) -> Tool:
     """The tool, or a 404. One that is not granted looks like one that does not exist."""
-    if tool := toolset.tools.get(name):
+    if tool := toolset.tools.get(name) or toolset.unavailable.get(name):  # a call to that fails, and says why
         return tool
     near = nearest(name[:100], list(toolset.tools))
     hint = f" Did you mean {near}?" if near else ""

@@ -107,7 +107,8 @@ class Session:
                 await self._serve(client)
         except Exception as error:
             if not self._aborted:
-                self.fault = self._redact((self.http and self.http.last_fault) or _cause(error))[:500]
+                command, cause = self.service.config.command, (self.http and self.http.last_fault) or _cause(error)
+                self.fault = self._redact(f"{command[0]}: {cause}" if command else cause)[:500]
         finally:
             self.ending = True
             self.ready.set()
