@@ -1,5 +1,7 @@
 """The `toolway` command. Each subcommand is imported only when it is run, so that none pays for another."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -49,3 +51,5 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _main(version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version.")) -> None:
     """An OpenAI-compatible gateway that runs the model's tool calls against your HTTP APIs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page that lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")

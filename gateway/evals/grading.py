@@ -1,5 +1,6 @@
 """Compares what a run did with what its case expects, and words each difference."""
 
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
 from gateway.auth.grants import any_of
@@ -9,6 +10,7 @@ from gateway.evals.results import Call
 from gateway.tools.argument_errors import as_json, brief, place
 
 _REFUSED = ("invalid", "denied", "limited")  # such a call would never have reached its API
+_PLAIN_PUNCTUATION = str.maketrans("‘’“”‐–−", "''\"\"---")  # models write these where people type ' " and -
 
 
 def differences(expect: Expectations, calls: Sequence[Call], answer: str, writes: Collection[str]) -> list[str]:
@@ -22,7 +24,7 @@ def differences(expect: Expectations, calls: Sequence[Call], answer: str, writes
 
 
 def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_PLAIN_PUNCTUATION).split())
 
 
 def _call_differences(expect: Expectations, calls: Sequence[Call], writes: Collection[str]) -> Iterator[str]:

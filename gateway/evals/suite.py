@@ -62,7 +62,7 @@ def _check_case(case: Case, tools: Mapping[str, Tool], callable_names: list[str]
     for index, message in enumerate(case.messages):
         if message.get("role") not in _ROLES:
             yield ("messages", index, "role"), f"must be one of {', '.join(_ROLES)}"
-    if case.expect.calls is None and not (case.expect.no_calls or case.expect.answer_contains):
+    if case.expect.calls is None and not (case.expect.no_calls or any(case.expect.answer_contains)):
         yield ("expect",), "expects nothing, so the case cannot fail; add calls, no_calls or answer_contains"
     for name in case.errors.keys() & case.replies.keys():
         yield ("errors", name), "is in replies too"
@@ -83,8 +83,10 @@ def _check_case(case: Case, tools: Mapping[str, Tool], callable_names: list[str]
             yield path, _UNAVAILABLE
         elif tool and tool.parameters:
             properties = tool.definition.parameters["properties"] if tool.definition else {}
-            given = {
-                name: value for name, value in call.arguments.items() if value is not None or name not in properties
-            }
+            absent = {name for name, value in call.arguments.items() if value is None} & properties.keys()
+            given = {name: value for name, value in call.arguments.items() if name not in absent}
+            for name in absent:
+                if isinstance(properties[name], dict) and properties[name].get("default") is not None:
+                    yield (*path, "arguments", name), "is never absent, since it has a default; expect that value"
             for fault in tool.parameters.faults(given, partial=True):
                 yield (*path, "arguments"), fault

@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 from aiohttp import web
+from typer.testing import CliRunner
 
+from gateway.cli.main import app
 from gateway.telemetry import log
 from tests.harness.backend import until
 from tests.harness.cli import toolway
@@ -126,6 +128,7 @@ def test_each_failure_says_what_differs(evaluate, model, tmp_path):
         "forbidden": ([call("refund", "{")], {"no_calls": "ref*"}, ['should not have called refund("{")']),
         "any": ([call("invented")], {"calls": []}, ["should not have called invented({})"]),
         "order": ([refund("B"), refund("A")], {"calls": [wants("A"), wants("B")], "in_order": True}, ["the calls are"]),
+        "It’s A\u20111042, cafe\u0301": ([], {"answer_contains": "it's A-1042, café"}, []),
         "words\x1b[2J": ([], {"answer_contains": ["WORDS", "sorry"]}, ['the answer lacks "sorry"']),
     }
     by_question(model, **{name: made for name, (made, _, _) in table.items()})
@@ -135,7 +138,7 @@ def test_each_failure_says_what_differs(evaluate, model, tmp_path):
         for found, wanted in zip(case["trials"][0]["differences"], table[case["name"]][2], strict=True):
             assert found.startswith(wanted) and found in result.stdout
     suite = ElementTree.parse(tmp_path / "x").find("testsuite")
-    assert (suite.get("tests"), suite.get("failures")) == ("10", "8")
+    assert (suite.get("tests"), suite.get("failures")) == ("11", "8")
     assert suite.find("testcase[@name='wrong']/failure").get("message") == 'refund: id is "B", expected "A"'
 
 
@@ -207,11 +210,14 @@ def test_a_keys_grants_apply_and_its_limits_do_not(evaluate, model):
         ("expect: {calls: [{nam: refund}]}", "cases.0.expect.calls.0.nam: unknown field. Did you mean 'name'?"),
         ("expect: {calls: [{name: refund, arguments: {id: 7}}]}", "cases.0.expect.calls.0.arguments: id: 7 is not of"),
         ("expect: {}", "cases.0.expect: expects nothing"),
+        ("expect: {answer_contains: ''}", "cases.0.expect: expects nothing"),
+        ("expect: {calls: {name: rows, arguments: {n: null}}}", "cases.0.expect.calls.0.arguments.n: is never absent"),
         ("replies: {get_ordr: 1}\n    expect: {calls: []}", "cases.0.replies.get_ordr: names no tool"),
     ],
 )
-def test_a_mistake_is_reported_with_its_line_before_the_model_is_asked(evaluate, model, case, problem):
-    result = evaluate(f"model: m\ncases:\n  - user: Hi\n    {case}\n")
+def test_a_mistake_is_reported_with_its_line_before_the_model_is_asked(evaluate, model, api, case, problem):
+    rows = tool("GET /rows", parameters={"type": "object", "properties": {"n": {"type": "integer", "default": 5}}})
+    result = evaluate(f"model: m\ncases:\n  - user: Hi\n    {case}\n", services=[service(api, TOOLS | {"rows": rows})])
     assert result.exit_code == 1 and f"cases.yaml:4: {problem}" in result.stderr
     assert model.seen == []
 
@@ -243,3 +249,15 @@ def test_the_first_case_waits_until_the_tools_are_embedded(evaluate, model, api,
     cases = [{"user": "Do I need an umbrella?", "expect": {"answer_contains": "Hello"}}]
     evaluate(cases, services=[service(api, tools)], config={"tool_search": {"embeddings": "up/mini"}})
     assert model.offered()[1] == "forecast"
+
+
+def test_options_stay_numbers_however_they_are_written(evaluate, model):
+    evaluate("model: m\noptions: {temperature: 0.20, top_p: .9}\ncases: [{user: Hi, expect: {calls: []}}]")
+    assert (model.requests[0]["temperature"], model.requests[0]["top_p"]) == (0.2, 0.9)
+
+
+def test_a_report_survives_an_output_that_is_not_unicode(model, tmp_path):
+    config = write_config(tmp_path, {"upstreams": {"up": {"base_url": model.base_url}}}, [])
+    (cases := tmp_path / "cases.yaml").write_text("model: m\ncases: [{user: 你好, expect: {calls: []}}]", "utf-8")
+    result = CliRunner(charset="cp1252").invoke(app, ["eval", str(cases), "-c", str(config)])
+    assert result.exit_code == 0 and "\\u4f60" in result.stdout
