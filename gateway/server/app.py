@@ -83,5 +83,6 @@ def _explain(failure: Exception, scope: Scope) -> ApiError:
         return ApiError(failure.status_code, message, code="unknown_url", headers=dict(failure.headers or {}))
     if isinstance(failure, RequestValidationError):
         first = failure.errors()[0]
-        return ApiError(400, f"'{first['loc'][-1]}' is not valid: {first['msg']}.", param=str(first["loc"][-1]))
+        name = next(part for part in reversed(first["loc"]) if isinstance(part, str))  # not a list's index
+        return ApiError(400, f"'{name}' is not valid: {first['msg']}.", param=name)
     return as_api_error(failure)
