@@ -48,6 +48,7 @@ def check_gateway(config: GatewayConfig, source: Source) -> Findings:
         yield ("store", "url"), "is empty. A Redis address, or sqlite:///state.db"
     yield from _agents(config.agents, source.names("agents"), source.names("models"))
     yield from _secrets(config, source)
+    yield from _blank_grants(config, source)
     yield from _people(config, source.names("issuers"))
 
 
@@ -61,6 +62,14 @@ def _secrets(config: GatewayConfig, source: Source) -> Findings:
         for field, digest in hashes:
             if owners.setdefault(digest, name) != name:
                 yield ("keys", name, field), f"is the same as that of the key '{owners[digest]}'"
+
+
+def _blank_grants(config: GatewayConfig, source: Source) -> Findings:
+    """A list whose last entry was removed would count as not set, and so grant more than before."""
+    places = [(section, name, "models") for section in ("teams", "keys") for name in source.names(section)]
+    places += [("keys", name, "tools") for name, key in config.keys.items() if key.team]
+    for place in filter(source.is_blank, places):
+        yield place, "has nothing after it. Write [] to grant none, or remove the line for the default"
 
 
 def _people(config: GatewayConfig, issuers: Collection[str]) -> Findings:

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from gateway.config.model import Model, doc
-from gateway.config.values import BaseUrl, FilePath, Headers, HeaderValue, Secret, Text, Timeout, Url
+from gateway.config.values import BaseUrl, FilePath, Headers, Secret, Text, Timeout, Url, matching
+
+_ApiKey = Annotated[Text, matching(r"[ -~]*", "printable ASCII; look for curly quotes and invisible characters")]
 
 
 class TlsConfig(Model):
@@ -79,7 +81,7 @@ class ConnectionConfig(Model):
 
 
 class UpstreamConfig(ConnectionConfig):
-    api_key: HeaderValue | None = doc(None, "Sent in the header that the provider expects.")
+    api_key: _ApiKey | None = doc(None, "Sent in the header that the provider expects.")
     api: Literal["chat", "responses", "anthropic"] | None = doc(
         None, "The only API to use. Default: the profile's, or `responses` where a model demands it."
     )

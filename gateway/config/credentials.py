@@ -116,7 +116,7 @@ def _field(path: Place) -> str:
 
 
 def _is_sent(path: Place) -> bool:
-    section = path[2:3] if path[0] in ("upstreams", "teams", "keys", "tools") else path[:2]
+    section = path[2:3] if path[0] in ("upstreams", "teams", "keys", "tools", "agents") else path[:2]
     return not _SENT.isdisjoint(section)
 
 

@@ -16,7 +16,7 @@ class Files:
     """The files read so far. Changes are found by content, not by time, which works on any file system or link."""
 
     def __init__(self, earlier: "Files | None" = None) -> None:
-        self.ever_read: set[Path] = earlier.ever_read if earlier else set()  # in any version of the config
+        self.ever_read: set[Path | str] = earlier.ever_read if earlier else set()  # files and variables, over reloads
         self._seen: dict[Path, bytes | int | None] = {}  # the content, or the error's number
 
     def read(self, path: Path) -> bytes:

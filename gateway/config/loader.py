@@ -1,7 +1,6 @@
 """Reads gateway.yaml and each tool file on its own."""
 
 import ssl
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -14,7 +13,7 @@ from gateway.config.problem import Problem
 from gateway.config.service import ServiceConfig
 from gateway.config.service_checks import check_service
 from gateway.config.source import Source
-from gateway.config.variables import Variables, read_dotenv
+from gateway.config.variables import Dotenv, Variables, read_dotenv
 from gateway.config.yaml import Place
 
 _M = TypeVar("_M")
@@ -28,7 +27,7 @@ class Version(Generic[_M]):
     model: _M
     secrets: set[str]
     files: Files  # itself, and the secrets and certificates that it refers to
-    dotenv: Mapping[str, str]
+    dotenv: Dotenv
 
 
 MainFile = Version[GatewayConfig]
@@ -71,7 +70,7 @@ class Loader:
     def _read_main(self) -> MainFile:
         source, files = Source(self._path), Files(self._main.files if self._main else None)
         try:
-            dotenv: Mapping[str, str] = read_dotenv(files, Path(".env").absolute())
+            dotenv = read_dotenv(files, Path(".env").absolute())
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
             source.problems.append(Problem(Path(".env"), 1, "", f"cannot be read: {cause}"))
@@ -83,21 +82,25 @@ class Loader:
             valid = source.validate(GatewayConfig, data) or source.validate(GatewayConfig, data | {"upstreams": {}})
             config = valid or config
             _report(source, check_gateway(config, source))
+        gone = "its variable is no longer set, so this secret is revoked. Remove it here too"
+        source.problems += [source.problem(place, gone) for place in variables.revoked]
         for name, upstream in config.upstreams.items():
             _report(source, self._check_connection(upstream, ("upstreams", name), variables))
         for name, issuer in config.issuers.items():
             _report(source, self._check_connection(ConnectionConfig(tls=issuer.tls), ("issuers", name), variables))
         return Version(source, config, variables.secrets, files, dotenv)
 
-    def _tool_file(self, path: Path, dotenv: Mapping[str, str]) -> ToolFile:
+    def _tool_file(self, path: Path, dotenv: Dotenv) -> ToolFile:
         last = self._tool_files.get(path)
         if last and last.dotenv == dotenv and not last.files.changed():
             return last
         source, variables = Source(path), Variables(Files(), dotenv, self._offline)
         data = source.read(variables, "service")
+        if data and "tools" in data and data["tools"] is None:  # or commenting out the last tool would leave it served
+            data["tools"] = {}
         service = None if data is None else source.validate(ServiceConfig, data)
         if service:
-            _report(source, check_service(service))
+            _report(source, check_service(service, source))
             _report(source, self._check_connection(service, (), variables))
         return Version(source, service, variables.secrets, variables.files, dotenv)
 

@@ -6,12 +6,13 @@ from collections.abc import Collection
 from gateway.config.checks import Findings, check_connection, check_group, check_headers, check_name
 from gateway.config.issuers import GROUP_PREFIX
 from gateway.config.service import ServiceConfig, ToolConfig
+from gateway.config.source import Source
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _HTTP_ONLY = ("request", "query", "headers", "body", "form", "files", "poll", "paginate", "show_headers")
 
 
-def check_service(service: ServiceConfig) -> Findings:
+def check_service(service: ServiceConfig, source: Source) -> Findings:
     yield from check_connection(service, ())
     if service.mcp is None:
         if not service.base_url:
@@ -29,6 +30,8 @@ def check_service(service: ServiceConfig) -> Findings:
     for name, tool in service.tools.items():
         if not _TOOL_NAME.fullmatch(name):
             yield ("tools", name), "the name must be up to 64 ASCII letters, digits, _ and -, as providers require"
+        if source.is_blank(place := ("tools", name, "approval")):
+            yield place, "has nothing after it. Name who approves, or remove the line for calls to go unheld"
         for path, message in _tool(tool, service):
             yield ("tools", name, *path), message
 

@@ -18,8 +18,8 @@ from gateway.config.yaml import Node, Place, Step, YamlDocument, YamlError
 _M = TypeVar("_M", bound=Model)
 
 _TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")
-_SHOWN = ("description", "parameters", "examples", "cases", "instructions")  # to the model
-_JSON_DATA = {"arguments", "replies"}  # within examples and eval cases
+_SHOWN = ("description", "parameters", "examples", "cases", "instructions", "system", "options")  # to the model
+_JSON_DATA = {"arguments", "replies", "options"}  # within examples and eval files
 _OTHER_SYNTAX = re.compile(r"(Bearer )?(\$|os\.environ/|env\.)[A-Z][A-Z0-9_]{2,}")  # a shell's, LiteLLM's, Bifrost's
 # Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.
 _STAND_INS = ("https://unset.invalid", "1s", "1/s", "1", "1KB", "redis://unset.invalid", "0" * 64, None)
@@ -68,6 +68,11 @@ class Source:
     def _unset_above(self, path: Place) -> Place | None:
         return next((path[:end] for end in range(1, len(path) + 1) if path[:end] in self._unset), None)
 
+    def is_blank(self, path: Place) -> bool:
+        """Whether the field is there with nothing after it, as when all of a list has been commented out."""
+        parent = self.root.find(path[:-1]).children or {}
+        return path[-1] in parent and parent[path[-1]].value is None and not parent[path[-1]].text
+
     def names(self, section: str) -> list[str]:
         """The keys of a section, whether or not their values are valid."""
         value = self.root.value.get(section) if isinstance(self.root.value, dict) else None
@@ -111,7 +116,7 @@ class Source:
             return self._fill_text(value, path, section, variables)
         if type(value) in (int, float) and section != "parameters":
             if section in _SHOWN:
-                return value if _JSON_DATA.intersection(inside) or json.dumps(value) == node.text else node.text
+                return value if _JSON_DATA & {section, *inside} or json.dumps(value) == node.text else node.text
             variables.secrets.update(credentials.in_value(node.text, path))
             if section != "body" and json.dumps(value) != node.text:
                 return node.text  # version 1.10 and account 007 stay as written; a field of numbers still reads them

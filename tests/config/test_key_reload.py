@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 from tests.config.reloading import APP, KEYS, OPS, refused, save, tools_of
 from tests.harness.backend import eventually
 from tests.harness.gateway import service, tool
@@ -62,6 +64,19 @@ def test_deleting_a_secrets_file_revokes_that_secret(serve, tmp_path):
     assert tools_of(gateway, OPS) == []
     save(old, APP)
     eventually(lambda: tools_of(gateway, APP) == [])
+
+
+@pytest.mark.parametrize("edited", ["", "OLD_KEY=\n", f"# OLD_KEY={APP}\n"])
+def test_removing_a_secret_from_dotenv_revokes_it(serve, tmp_path, monkeypatch, edited):
+    monkeypatch.chdir(tmp_path)
+    save(dotenv := tmp_path / ".env", f"OLD_KEY={APP}\nNEW_KEY={OPS}")
+    gateway = serve(keys={"app": {"secret": ["${OLD_KEY}", "${NEW_KEY}"], "admin": True}})
+    save(dotenv, "")  # as in the middle of a save
+    eventually(lambda: refused(gateway))
+    assert tools_of(gateway, APP) == []
+    save(dotenv, f"{edited}NEW_KEY={OPS}")
+    eventually(lambda: tools_of(gateway, APP) == 401 and refused(gateway) == ["gateway.yaml"])
+    assert tools_of(gateway, OPS) == []
 
 
 def test_removing_the_last_key_lets_nobody_in(serve):

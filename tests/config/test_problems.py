@@ -70,6 +70,8 @@ def test_an_unset_variable_is_no_problem_offline(project):
     [
         ("models: {m: [up/a, pu/b]}", "models.m.1: names no upstream"),
         ("models: {m: []}", "must not be empty"),
+        ("teams: {t: {models: }}", "teams.t.models: has nothing after it"),
+        ("keys: {a: {secret: abcdefgh, team: t, tools: }}\nteams: {t: {tools: '*'}}", "a.tools: has nothing after it"),
         ("prices: {gpt: {input: 1, output: 1}}", "must be upstream/model"),
         ("prices: {up/a: {input: 1}}", "prices.up/a.output: missing"),
         ("prices: {up/a: {input: -1, output: 1}}", "greater than or equal to 0"),
@@ -246,3 +248,37 @@ def test_any_values_load_or_are_reported(project, edits, offline):
         assert check(Path("gateway.yaml"), offline).config.upstreams
     except ConfigError as error:
         assert all(problem.message for problem in error.problems)
+
+
+def test_commenting_out_a_whole_list_removes_tools_but_not_an_approval(project):
+    assert project.service("tools:\n  # pay: {request: POST /}").load().services[0].tools == {}
+    project.service("tools:\n  pay:\n    request: POST /\n    approval:\n      # - ops")
+    assert [problem.field for problem in project.error().problems] == ["tools.pay.approval"]
+    assert project.service("tools: {pay: {request: POST /, approval: null}}").load()
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('KEY="abc', "line 3 of .env cannot be read"),
+        ("set KEY=abc", "line 3 of .env cannot be read"),
+        ('OTHER="x\nKEY=abc\nLAST="y"', "line 4 of .env cannot be read"),
+        ("KEY=“abc”", "must be printable ASCII"),
+    ],
+)
+def test_a_mistake_in_dotenv_never_falls_back_to_a_default(project, line, expected):
+    project.write("gateway.yaml", "upstreams: {up: {base_url: 'http://a', api_key: '${KEY:-other}'}}")
+    assert project.write(".env", "set -a\nKEY=abc").load().config.upstreams["up"].api_key == "abc"
+    (problem,) = project.write(".env", f"FIRST=1\n\n{line}").problems()
+    assert expected in problem
+
+
+@pytest.mark.parametrize(
+    ("agent", "prompt"), [("auth", "Be brief."), ("help", "https://a.example is ours: ask me@a.b")]
+)
+def test_a_prompt_is_not_taken_for_a_secret(project, agent, prompt):
+    project.write("prompt.md", prompt).gateway(
+        f"agents: {{{agent}: {{model: m, instructions: '${{file:prompt.md}}'}}}}"
+    )
+    settings = project.load()
+    assert settings.config.agents[agent].instructions == settings.redactor(prompt) == prompt
