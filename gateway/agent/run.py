@@ -141,7 +141,6 @@ class Run(RequestTask):
                 raise ApiError(424, _CANNOT_JOIN, code=424)
             with suppress(Superseded):  # yet another try may get there first
                 await ownership.join()
-                self._earlier_turns.follow_run()
                 if ownership.state.rounds and not self._report.resumed:
                     self._report.outcome, self._encoder.headers["idempotent-replayed"] = "replayed", "true"
                 if not call_ids.issued:

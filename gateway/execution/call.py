@@ -13,7 +13,7 @@ from gateway.limits import Meter
 from gateway.runs.ownership import Ownership
 from gateway.runs.state import CallPath
 from gateway.telemetry.report import Report, Step
-from gateway.tools.tool import ConversationRef, Tool
+from gateway.tools.tool import Tool
 
 
 @dataclass(slots=True, eq=False)
@@ -88,7 +88,6 @@ class CallContext:
     read_earlier: frozenset[str] | None = None
     # The calls that earlier turns queued, unless they came to nothing: each one's tool by its approval, oldest first.
     queued_earlier: dict[str, str] = field(default_factory=dict)
-    conversation: ConversationRef | None = None  # only for a caller who names no end user
     direct: bool = False  # the client made the call itself, which takes a grant of its own
     stopping: bool = False  # no new write may start
     permits: asyncio.Semaphore = field(init=False)  # `loop.max_parallel`

@@ -38,7 +38,6 @@ class ToolExecutor:
         if tool.writes and not call.idempotency_key:
             call.idempotency_key = str(UUID(digest(context.run.state.head.id, *call.path)[:32], version=4))
         prepared = tool.prepare(call.call.arguments, context.principal, call.idempotency_key)
-        prepared.conversation = context.conversation
         call.signature = digest(tool.name, prepared.arguments)
         return prepared
 

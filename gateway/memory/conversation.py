@@ -26,14 +26,13 @@ _is_counted = re.compile(r"^$|(?:^|[_:.-]|call)\d{1,5}$").search  # an id that o
 
 
 class Fingerprint(Struct):
-    """The names by which an answer can be recognised. One in text has only `words` and `dialogue`."""
+    """The names by which an answer can be recognised. One in text has only `words`."""
 
     words: str  # a digest of the answer and all messages before it; another person's may be the same
     tag: str = ""  # the random part of the ids that the gateway gave to the client's calls (core/call_ids.py)
     provider_ids: str = ""  # with no tag: a digest of the calls' ids, if they look unique
     # For each call, a digest of its tool's name and the user's last message. Even a much altered history keeps these.
     steps: frozenset[str] = frozenset()
-    dialogue: str = ""  # like `words`, but without the system prompt, which some clients change in each turn
 
 
 class PastAnswer(Struct, eq=False):
@@ -73,15 +72,14 @@ class Conversation:
         """The fingerprint of an answer that follows the messages read so far. `calls` are those to the client."""
         instructions, dialogue = self._instructions.hexdigest(), self._dialogue.hexdigest()
         if not calls:
-            return Fingerprint(digest(instructions, dialogue, text.strip()), dialogue=digest(dialogue, text.strip()))
+            return Fingerprint(digest(instructions, dialogue, text.strip()))
         made = [(call.name, _canonical(call.arguments)) for call in calls]
         # Instructions may change between an agent's steps, but may be all that tells unnamed end users apart.
         words = digest("" if self._is_named else instructions, dialogue, made)
         tag, question = tag_of(calls[0].shown_id), self._question.decode()
         unique = not (tag or any(call.id == call.name or _is_counted(call.id) for call in calls))
         provider_ids = digest(question, [(call.id, call.name) for call in calls]) if unique else ""
-        steps = frozenset(digest(question, call.name) for call in calls)
-        return Fingerprint(words, tag, provider_ids, steps, digest(dialogue, made))
+        return Fingerprint(words, tag, provider_ids, frozenset(digest(question, call.name) for call in calls))
 
     def with_rounds(self, restored: Mapping[PastAnswer, list[Round]]) -> History:
         """The history for a provider: restored rounds replace their answers, and calls have the provider's ids."""

@@ -47,10 +47,6 @@ class Catalog:
                 flaws.append((path if _is_inherited(path, tool) else ("tools", tool.name, *path), message))
         return flaws
 
-    @property
-    def has_caller_sessions(self) -> bool:
-        return any(service.server and service.server.has_caller_sessions for service in self._servers)
-
     def _changed(self) -> None:
         self.version += 1
 

@@ -42,18 +42,10 @@ class Attempt(Struct):
     failure: Failure | None = None  # why it is `failed` or `unknown`; None where the reply was unusable
 
 
-class ConversationRef(Struct):
-    """Tells apart the callers of one key who name no end user, so that each can have an MCP session of their own."""
-
-    id: str
-    is_answered: bool = False  # its request has ended, so its session may be closed at once to make room
-
-
 class Prepared(ABC):
     """A valid call, bound to its caller, that has not been sent."""
 
     arguments: Json  # with defaults filled in
-    conversation: ConversationRef | None = None  # set by the executor
     note = ""  # set by `send`: what the model must know beside the result. It is never cached.
 
     @abstractmethod

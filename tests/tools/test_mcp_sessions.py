@@ -9,9 +9,7 @@ import pytest
 
 from gateway.auth.principal import Principal
 from gateway.telemetry import log
-from tests.direct.clients import DIRECT_KEYS, OLD, mcp_client
-from tests.harness.approvals import APP, QUEUES, decide, pending, read
-from tests.harness.backend import eventually, until
+from tests.harness.backend import until
 from tests.harness.model import call, calls
 from tests.harness.programs import MCP_SERVER
 from tests.harness.tools import KEY, attempt, result_of
@@ -116,49 +114,6 @@ def test_the_model_is_told_once_that_its_session_was_replaced(server, serve, mod
     assert [told("ana", "remember", text) for text in "cd"] == ["c", "c d"]
     told("ana", "notes_add", "crash")
     assert told("ana", "notes_add", "one").startswith("added\nNote: the earlier session")
-
-
-@over("legacy")
-async def test_each_unnamed_conversation_that_writes_has_a_session_of_its_own(server, serve, model):
-    server.start()
-    tools = {"remember": {"approval": QUEUES | {"if": "arguments.text == 'held'"}}, "inspect": READ | {"cache": "1h"}}
-    notes = {"service": "notes", "mcp": server.mcp | {"max_sessions": 4}, "timeout": "1h", "tools": tools}
-    gateway = serve(notes, keys=DIRECT_KEYS)
-
-    def say(history, text, made=None):
-        model.script(calls(made or call("remember", text=text)), "Done.")
-        history.append({"role": "user", "content": text})
-        history.append({"role": "assistant", "content": gateway.ask(APP, messages=history).choices[0].message.content})
-        return model.results()[-1]
-
-    def session_of(history):
-        return json.loads(say(history, f"Look, {id(history)}.", call("inspect")))["headers"]["mcp-session-id"]
-
-    ana, bob, cy, di = [], [], [], []
-    assert session_of(ana) == session_of(bob)
-    assert [say(ana, "a"), say(bob, "b"), say(ana, "c"), say(bob, "d")] == ["a", "b", "a c", "b d"]
-    assert session_of(ana) != session_of(bob)
-    ana.insert(0, {"role": "system", "content": "It is now noon."})
-    say(ana, "held")
-    (approval,) = pending(gateway)
-    decide(gateway, approval)
-    eventually(lambda: read(gateway, approval).json()["outcome"])
-    assert say(ana, "e") == "a c held e"
-    # Nothing tells these two apart. They and those after them make room without waiting.
-    assert [say(cy, "same"), say(di, "same"), say(cy, "f"), say(di, "g")] == ["same", "same", "f", "g"]
-    assert say(ana, "h").startswith("h\nNote: the earlier session")
-
-    def in_client_session(name, text):
-        model.script(calls(call("remember", text=text)), "Done.")
-        gateway.client(APP).responses.create(model="m", input=text, extra_headers={"session-id": name})
-        return model.results()[-1]
-
-    assert [in_client_session(*each) for each in ("1a", "2b", "1c")] == ["a", "b", "a c"]
-    async with mcp_client(gateway, OLD) as one, mcp_client(gateway, OLD) as two:
-        results = [
-            await each.call_tool("remember", {"text": text}) for each, text in zip((one, two, one), "abc", strict=True)
-        ]
-    assert [result.content[0].text for result in results] == ["a", "b", "a c"]
 
 
 @over("http")

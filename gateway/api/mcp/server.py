@@ -25,7 +25,6 @@ from gateway.api.mcp.connection import McpConnection
 from gateway.api.responder import KEEP_ALIVE
 from gateway.api.run_request import header_text, valid_idempotency_key
 from gateway.auth.principal import Principal
-from gateway.core.digest import digest
 from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
 from gateway.execution.call import CallContext, ServerCall
@@ -33,7 +32,6 @@ from gateway.execution.services import Services
 from gateway.store.base import StoreError
 from gateway.telemetry.report import Report
 from gateway.tools.mcp.service import KEY_IN_META
-from gateway.tools.tool import ConversationRef
 from gateway.tools.toolset import Toolset
 
 _VERSION = version("toolway")
@@ -87,10 +85,8 @@ class McpRequest:
         connection, session = self.connection, self.connection.session
 
         async def confirm(call: ServerCall, call_context: CallContext) -> ToolResult | None:
-            if session and session.id:
-                call_context.conversation = None if self.caller.is_named else ConversationRef(digest(session.id))
-                if tool.writes and not request.idempotency_key:
-                    await session.begin_write(request, context.request_id)
+            if session and session.id and tool.writes and not request.idempotency_key:
+                await session.begin_write(request, context.request_id)
             return await confirmation.check(call, call_context)
 
         run = DirectRun(request, self.services, connection, connection, self.report, confirm)

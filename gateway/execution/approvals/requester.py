@@ -98,12 +98,10 @@ class ApprovalRequester:
         headers = {name: value for name, value in caller.headers.items() if name in self.tool.caller_headers}
         if any(name in caller.transient_headers or in_forwarded(value, name, ()) for name, value in headers.items()):
             return None
-        detached = DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, context.report.model)
-        detached.call_id, detached.conversation = call.id, context.conversation.id if context.conversation else ""
-        if self.tool.service.sequential:
-            queued = {each.approval for each in context.run.state.results() if each.status == "queued"}
-            detached.follows = sorted(queued.union(context.queued_earlier))
-        return detached
+        queued = {each.approval for each in context.run.state.results() if each.status == "queued"}
+        follows = sorted(queued.union(context.queued_earlier)) if self.tool.service.sequential else []
+        model = context.report.model
+        return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows)
 
     def _is_same_person(self, approval_id: str) -> bool:
         """Whether an equal call's approval is surely this person's: they are named, or this conversation knows it."""

@@ -55,7 +55,6 @@ class DetachedCall(Struct):
     model: str = ""  # the asking run's, for usage
     call_id: str = ""  # as the client knows the call, for the audit trail
     follows: list[str] = []  # for a sequential service: the approvals that its conversation had queued before it
-    conversation: str = ""  # the id of an unnamed caller's conversation, in whose MCP session it is sent
 
 
 class Approval(Parties, omit_defaults=True, kw_only=True):

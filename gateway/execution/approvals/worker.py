@@ -21,7 +21,7 @@ from gateway.store.base import Store, StoreError
 from gateway.store.queue_worker import QueueWorker
 from gateway.telemetry import log
 from gateway.telemetry.report import Report
-from gateway.tools.tool import ConversationRef, Refused
+from gateway.tools.tool import Refused
 from gateway.webhooks.alerts import ALERT_PREFIX, post_alert
 from gateway.webhooks.delivery import OUTBOX, TIMEOUT
 
@@ -127,7 +127,6 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
     caller = Principal(key, approval.user, detached.headers, person=approval.person)
     meter = services.limits.meter(caller)
     context = CallContext(caller, UnstoredRun(services, caller), meter, report, direct=approval.direct)
-    context.conversation = ConversationRef(detached.conversation) if detached.conversation else None
     call = lone_call(context, tool, approval.arguments, detached.call_id)
     call.approved, call.idempotency_key, call.step.approval = approval, detached.idempotency_key, approval.id
     try:

@@ -27,9 +27,11 @@ _REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
 _MAX_ATTACHMENTS = 8
 
 
-async def send(server: McpServer, params: Json, delivery: Delivery, shaper: ResultShaper, timeout: float) -> Attempt:
+async def send(
+    server: McpServer, scope: str, params: Json, delivery: Delivery, shaper: ResultShaper, timeout: float
+) -> Attempt:
     token, deadline = current.set(delivery), asyncio.timeout(timeout)
-    call = partial(_call, server, params, delivery, shaper)
+    call = partial(_call, server, scope, params, delivery, shaper)
     with ReplyQuota(delivery.writes, deadline) as delivery.quota:
         try:
             async with deadline:
@@ -54,9 +56,9 @@ async def send(server: McpServer, params: Json, delivery: Delivery, shaper: Resu
         return await parse_in_turn(len(result.model_dump_json()), _shape, result, shaper)
 
 
-async def _call(server: McpServer, params: Json, delivery: Delivery, shaper: ResultShaper) -> object:
+async def _call(server: McpServer, scope: str, params: Json, delivery: Delivery, shaper: ResultShaper) -> object:
     delivery.waiting_for, delivery.begun = "the MCP server is not available", False
-    async with server.session(delivery, shaper.redact) as session:
+    async with server.session(scope, delivery, shaper.redact) as session:
         assert session.client
         await check_guard()  # starting a session takes a while, and a command has no connection that would check
         try:

@@ -11,7 +11,6 @@ from gateway.tools.http.request import Request
 from gateway.tools.large_replies import ReplyQuota
 from gateway.tools.mcp.lines import LineDecoder
 from gateway.tools.results import MAX_PARSED
-from gateway.tools.tool import ConversationRef
 from gateway.transport.connection import Connection
 from gateway.transport.pool import Lost, NotSent
 from gateway.transport.reply import Reply
@@ -28,8 +27,6 @@ class Delivery(Struct):
     request: Request | None  # its URL and headers, over HTTP
     writes: bool = False
     headers: Mapping[str, str] = {}  # its trace and its idempotency key, which no handshake may carry
-    scope: str = ""  # the caller's
-    conversation: ConversationRef | None = None
     quota: ReplyQuota | None = None
     waiting_for: str = ""  # why it has not been handed to a session yet
     session_replaced: bool = False  # the caller's previous call went to a session that has ended

@@ -8,7 +8,7 @@ import mcp_types
 
 from gateway.config.secrets import Redact
 from gateway.telemetry import log
-from gateway.tools.mcp.caller_sessions import READERS, CallerSessions
+from gateway.tools.mcp.caller_sessions import CallerSessions
 from gateway.tools.mcp.http_transport import Delivery
 from gateway.tools.mcp.service import McpService
 from gateway.tools.mcp.session import Session
@@ -37,7 +37,7 @@ class McpServer:
         self._key = key
         self._users: list[McpService] = []  # one for each version of the config that is in use
         self._tools: list[mcp_types.Tool] | None = None
-        self.callers = CallerSessions(service.config.session_cap)
+        self._callers = CallerSessions(service.config.session_cap)
         self._wanted = asyncio.Event()  # a call is waiting, so reconnect without a pause
         self._own = self._connect()
         self._task = asyncio.create_task(self._stay_connected())
@@ -60,35 +60,29 @@ class McpServer:
         self._own.abort()
         self.fault = self._own.fault
         self.tried.set()
-        await asyncio.gather(self._own.task, self.callers.close())
-
-    @property
-    def has_caller_sessions(self) -> bool:
-        return self._own.keeps_state and not self._service.config.shared
+        await asyncio.gather(self._own.task, self._callers.close())
 
     @asynccontextmanager
-    async def session(self, delivery: Delivery, redact: Redact) -> AsyncIterator[Session]:
-        """A connected session for the call's caller. Raises NotSent if none is available."""
-        name = self.callers.name_for(delivery.scope, delivery.conversation, writes=delivery.writes)
-        session = self.callers.find(name) or await self._own_session()
-        if session is self._own and self.has_caller_sessions:
+    async def session(self, scope: str, delivery: Delivery, redact: Redact) -> AsyncIterator[Session]:
+        """A connected session for the caller of this scope. Raises NotSent if there is none to be had."""
+        session = self._callers.find(scope) or await self._own_session()
+        if session is self._own and session.keeps_state and not self._service.config.shared:
             delivery.waiting_for = "the MCP server has no session free: other callers are using all of `max_sessions`"
             # A process is sent no headers, so its output needs no caller's redactor, and takes the latest config's.
             mask = redact if delivery.request else self._redact
-            session = await self.callers.open(
-                name, lambda: Session(self._service, delivery.request, mask), self._service.min_idle
+            session = await self._callers.open(
+                scope, lambda: Session(self._service, delivery.request, mask), self._service.min_idle
             )
         if session is not self._own and session.http and delivery.request:
             session.http.connection, session.http.handshake = delivery.connection, delivery.request  # a fresher token
-        session.conversation = delivery.conversation
         with session.in_use():
             delivery.waiting_for = "the MCP server has not finished starting a session"
             await session.ready.wait()
             if session.ending:
                 raise NotSent(f"the MCP server is not available ({session.fault})")
             delivery.waiting_for = ""
-            if session.keeps_state and READERS not in name:
-                delivery.session_replaced |= self.callers.note_use(name, session)
+            if session.keeps_state:
+                delivery.session_replaced |= self._callers.note_use(scope, session)
             yield session
 
     async def _own_session(self) -> Session:

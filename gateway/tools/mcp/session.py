@@ -19,7 +19,6 @@ from gateway.tools.mcp.listing import list_tools, tolerate_odd_tools
 from gateway.tools.mcp.service import McpService
 from gateway.tools.mcp.stdio_transport import child
 from gateway.tools.results import MAX_PARSED
-from gateway.tools.tool import ConversationRef
 
 HANDSHAKE_TIMEOUT = 60  # `npx` and `uvx` may have to install the server first
 LIST_EVERY, LIST_TIMEOUT = 30, 60
@@ -42,7 +41,6 @@ class Session:
         self.fault = "its connection was lost"
         self.ending = False
         self.calls = 0
-        self.conversation: ConversationRef | None = None  # of its latest call
         self.last_used = time.monotonic()
         self.http = HttpTransport(service.connection, handshake) if handshake else None
         self.service = service

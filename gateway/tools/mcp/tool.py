@@ -89,8 +89,7 @@ class McpCall(Prepared):
         tool, owner = self.tool, self.tool.owner
         request = owner.request(owner.forwarded.for_identity(self.caller), "-")
         where = request and [request.url, request.headers]
-        session = self.conversation and self.server.callers.name_for(self.caller.scope, self.conversation)[1]
-        return [tool.service.service, tool.remote_name, self.arguments, where, tool.shaper.identity, session]
+        return [tool.service.service, tool.remote_name, self.arguments, where, tool.shaper.identity]
 
     async def send(self, timeout: float, trace_headers: Mapping[str, str]) -> Attempt:
         from gateway.tools.mcp.call import send
@@ -99,9 +98,8 @@ class McpCall(Prepared):
         meta = {**trace_headers, **self._key_as(KEY_IN_META)}
         params = {"name": self.tool.remote_name, "arguments": self.arguments, "meta": meta or None}
         connection, shaper = self.tool.for_call(self.caller, timeout)
-        headers = {**trace_headers, **self._key_as(_KEY_HEADER)}
-        delivery = Delivery(connection, self.request, self.tool.writes, headers, self.caller.scope, self.conversation)
-        attempt = await send(self.server, params, delivery, shaper, timeout)
+        delivery = Delivery(connection, self.request, self.tool.writes, {**trace_headers, **self._key_as(_KEY_HEADER)})
+        attempt = await send(self.server, self.caller.scope, params, delivery, shaper, timeout)
         if delivery.session_replaced:
             self.note = _NEW_SESSION
         return attempt
