@@ -10,7 +10,7 @@ from gateway.memory.memory import Memory
 async def count_tokens(run_request: RunRequest, services: Services) -> int:
     """Count the prompt with all that the gateway adds: instructions, server tools, and rounds from memory."""
     request, principal, agent = run_request.request, run_request.principal, run_request.agent
-    memory = Memory(services.store, principal.for_session(request.session), request, services.config.memory.ttl)
+    memory = Memory(services.store, principal, request, services.config.memory.ttl)
     await memory.recall(look_up=run_request.remembers, needs_store=False, tools=agent.toolset.reachable)
     tools = VisibleTools(agent.toolset, request, principal.key.loop.max_tools)
     if tools.searches:

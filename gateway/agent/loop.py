@@ -27,8 +27,8 @@ class AwaitingApproval(ApiError):
 
 class AgentLoop:
     def __init__(self, context: RunContext) -> None:
-        services, caller = context.services, context.principal.for_session(context.request.session)
-        self.memory = Memory(services.store, caller, context.request, services.config.memory.ttl)
+        services = context.services
+        self.memory = Memory(services.store, context.principal, context.request, services.config.memory.ttl)
         self.requester = ModelRequester(context, self.memory)
         self.client_calls: list[ToolCall] = []  # the last response's calls to the client's own tools
         self._context = context

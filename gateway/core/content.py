@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.core.messages import Json, Round, ToolCall
 
-# Of a message that only one API has a place for. It is all in `provider_state`, and other APIs leave it out.
+# Of a message that only one API has a place for, in `provider_state`. Other APIs get just its text, as the user's.
 NATIVE_ROLE = "native"
 
 

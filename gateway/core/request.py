@@ -27,6 +27,7 @@ class ClientRequest(ABC):
     tier: Json  # the `service_tier` and `speed` that the client asks for, which set the price
     user: str | None = None
     session: str | None = None  # the client's own id for the conversation
+    root_session: str | None = None  # for a client's sub-agent: the session whose history it may have inherited
     is_retry: bool = False  # the body says so, which counts as an SDK's mark does
     stream: bool = False
     server_tools: list[str] | None = None  # names and patterns that narrow the key's tools

@@ -26,8 +26,8 @@ class Memory:
     def __init__(self, store: Store, principal: Principal, request: ClientRequest, ttl: float) -> None:
         self.history: History = [request.unparsed]
         self.pending: list[Round] = []  # the earlier rounds since the user's last message, for deduplication
-        self.records = MemoryRecords(store, principal, ttl)
-        self._principal = principal
+        self._principal = principal.for_session(request.root_session or request.session)
+        self.records = MemoryRecords(store, self._principal, ttl)
         self._request = request
         self._restored: dict[PastAnswer, list[Round]] = {}  # newest first
         self._conversation: Conversation | None = None

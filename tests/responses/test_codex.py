@@ -5,7 +5,7 @@ import pytest
 from tests.harness.apis import MODELS, frames
 from tests.harness.backend import Gate, streamed
 from tests.harness.model import Say, call, calls
-from tests.harness.responses import PICK, post, read_events, respond, said, user
+from tests.harness.responses import PICK, output_for, post, read_events, respond, said, user
 from tests.harness.shop import order, refund, shop
 
 SESSION = {"session-id": "s1"}
@@ -97,3 +97,12 @@ def test_a_call_keeps_the_list_of_its_encrypted_arguments(start, model):
     model.script(streamed(*frames(events)))
     reply = post(start(), tools=[PICK], headers=CODEX, stream=True)
     assert reply.text.count('"encrypted_function_args":[]') == 2  # when the item ends, and in the response
+
+
+def test_a_sub_agent_that_inherits_the_history_knows_its_writes_and_may_make_others(start, api, model):
+    gateway, fields = start(shop(api)), {"tools": [PICK], "store": False}
+    model.script(calls(refund(), call("pick_colour")), calls(refund(), refund("late")), "Done.")
+    spawn = respond(gateway, [user("Go.")], headers=CODEX | {"thread-id": "s1"}, **fields)["output"][-1]
+    inherited = [user("Go."), spawn, output_for(spawn, "aborted"), task("Refund.")]
+    *made, _ = respond(gateway, inherited, headers=CODEX | {"thread-id": "s2"}, **fields)["output"]
+    assert sorted(item["call_status"] for item in made) == ["duplicate", "ok"]

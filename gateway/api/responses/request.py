@@ -73,6 +73,7 @@ class ResponsesRequest(ModelRequest, ClientRequest):
 
         self.session = next((headers[name].decode("latin-1") for name in _SESSION_HEADERS if headers.get(name)), None)
         self.is_codex = bool(self.session and headers.get(b"originator"))
+        self.root_session = headers.get(b"session-id", b"").decode("latin-1") if self.is_codex else None
         self.received = self._take_received() if self.session else []
         self.is_retry = bool(self.received)
 
