@@ -92,7 +92,8 @@ class Verdict(Struct, array_like=True, gc=False):
 
 
 class Store(ABC):
-    def __init__(self) -> None:
+    def __init__(self, max_content: int | None) -> None:
+        self.max_content = max_content  # None for the store's default. A reload may change it
         self.errors = 0  # round trips that failed
         self.waived = 0  # checks of limits that `on_error: allow` went without
         self._origin = secrets.token_hex(8)

@@ -68,8 +68,8 @@ class OutageLog:
 
 
 class BatchingStore(Store):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, max_content: int | None = None) -> None:
+        super().__init__(max_content)
         self._waiting: deque[StoreOperation] = deque()
         self._failed_cleanups: deque[StoreOperation] = deque(maxlen=MAX_BATCH)  # any more are left to expire
         self._sender: asyncio.Task[None] | None = None

@@ -23,11 +23,10 @@ _BYTES_PER_TICK = 128 << 10  # a batch gets one more tick for each so many bytes
 
 class RedisStore(BatchingStore):
     def __init__(self, link: Link, prefix: str, max_content: int | None) -> None:
-        super().__init__()
+        super().__init__(max_content)
         self._link = link
         self._prefix = prefix
-        self._configured_max_content = max_content
-        self._max_content = max_content or DEFAULT_MAX_CONTENT
+        self._default_max_content = DEFAULT_MAX_CONTENT
         self._by_slot = isinstance(link, ClusterLink)  # whether a call may hold only the keys of one slot
         self._handshake: asyncio.Task[StoreError | None] | None = None
         self._connected = False
@@ -70,8 +69,8 @@ class RedisStore(BatchingStore):
             require_known_format(found)
         except StoreError as failure:
             return failure
-        if max_memory and not self._configured_max_content:
-            self._max_content = min(DEFAULT_MAX_CONTENT, max_memory // 2)
+        if max_memory:
+            self._default_max_content = min(DEFAULT_MAX_CONTENT, max_memory // 2)
         self._connected = True
         return None
 
@@ -112,7 +111,8 @@ class RedisStore(BatchingStore):
 
     async def _call(self, groups: list[list[StoreOperation]], extra_ticks: int) -> list[Any]:
         """One call for each group, all in one round trip. Gives each one's reply or error."""
-        calls = [arguments_of(self._prefix, group, None if self._by_slot else self._max_content) for group in groups]
+        limit = None if self._by_slot else self.max_content or self._default_max_content
+        calls = [arguments_of(self._prefix, group, limit) for group in groups]
         ticks = extra_ticks + sum(size for _, size in calls) // _BYTES_PER_TICK
         replies = await self._link.execute([("EVALSHA", SHA, *arguments) for arguments, _ in calls], ticks)
         if unknown := [at for at, reply in enumerate(replies) if isinstance(reply, NoScriptError)]:
@@ -131,7 +131,8 @@ class RedisStore(BatchingStore):
             if operation.kind == "account":
                 self._prepend(map(_eviction, result))
         if content_changes:
-            self._prepend([StoreOperation("account", (), (self._max_content,), (content_changes,))])
+            limit = self.max_content or self._default_max_content
+            self._prepend([StoreOperation("account", (), (limit,), (content_changes,))])
         return group[len(results) :]
 
     async def _shrink_content(self) -> None:

@@ -23,10 +23,9 @@ _DURABLE = {"put", "enter", "take", "schedule", "record"}
 
 class SqliteStore(BatchingStore):
     def __init__(self, path: Path, prefix: str, max_content: int | None = None) -> None:
-        super().__init__()
+        super().__init__(max_content)
         self.path = path
         self._prefix = prefix
-        self._max_content = max_content or DEFAULT_MAX_CONTENT
         self._thread = ThreadPoolExecutor(1, "toolway-sqlite")
         self._database: sqlite3.Connection | None = None
         self._durable: bool | None = None
@@ -71,7 +70,7 @@ class SqliteStore(BatchingStore):
     def _begin(self, database: sqlite3.Connection, statement: str) -> Transaction:
         database.execute(statement)
         read_format(database)  # a newer release may have upgraded the file since it was opened
-        return Transaction(database, self._prefix, self._max_content)
+        return Transaction(database, self._prefix, self.max_content or DEFAULT_MAX_CONTENT)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
