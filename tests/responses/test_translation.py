@@ -90,6 +90,15 @@ def test_a_providers_own_tool_and_reasoning_pass_through_both_ways(start, model,
     assert [item["id"] for item in model.requests[-1]["input"][1:4]] == [item["id"] for item in whole["output"]]
 
 
+def test_an_answer_is_remembered_though_its_reasoning_comes_back_as_a_message(start, api, model):
+    gateway = start(shop(api))
+    model.script(calls(order()), Say("Shipped.", reasoning="It left."))
+    respond(gateway, "Where?", user="ann")
+    as_pydantic_ai = [{"role": "assistant", "content": text} for text in ("<think>\nIt left.\n</think>", "Shipped.")]
+    respond(gateway, [user("Where?"), *as_pydantic_ai, user("Sure?")], user="ann")
+    assert model.results() == ['{"order": "A"}']
+
+
 def test_the_sdk_parses_structured_output_after_a_round_with_text(start, api, model):
     class Status(pydantic.BaseModel):
         shipped: bool

@@ -95,8 +95,10 @@ def text_of(content: str | list[Json], separator: str = "") -> str:
 
 
 def answer_text(items: list[Json]) -> str:
-    """The text of an answer's messages."""
-    return "\n\n".join(filter(None, [text_of(item["content"]) for item in items if item["type"] == "message"]))
+    """The text of an answer's messages, without the reasoning that pydantic-ai sends back as messages before them."""
+    texts = list(filter(None, [text_of(item["content"]) for item in items if item["type"] == "message"]))
+    said = [text for text in texts[:-1] if not (text.startswith("<think>\n") and text.endswith("\n</think>"))]
+    return "\n\n".join(said + texts[-1:])
 
 
 def require_results(items: list[Json]) -> None:
