@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from datetime import datetime
+from itertools import pairwise
 from unittest.mock import patch
 
 import pytest
@@ -77,8 +79,10 @@ def test_a_detached_call_waits_out_a_limit_that_soon_has_room(tmp_path):
         await replica.send(Intent("ann", user="ann"))  # the model tries three wordings
         for approval in await replica.pending():
             await replica.decide(approval)
+        round_trips = []
+        world.store_fails = lambda: round_trips.append(1)
         await asyncio.sleep(30)
-        assert len(world.writes) == 1
+        assert len(world.writes) == 1 and len(round_trips) < 2000  # it pauses between tries
         await asyncio.sleep(150)
         assert len(world.writes) == 3
 
@@ -119,8 +123,11 @@ def test_a_detached_call_uses_up_no_limit_while_the_log_is_far_behind(tmp_path):
     simulate(configure(tmp_path, SIGN_UP | {"approval": QUEUED, "limits": {"calls": "1/hour"}}), scenario)
 
 
-def written_after_approving(folder, turns, *, method="POST", sequential=False, order=list):
-    """The notes that reach the API, once the model has queued each turn's and they have been approved in `order`."""
+def written_after_approving(folder, turns, *, method="POST", sequential=False, order=list, pause=30):
+    """The notes that reach the API, once the model has queued each turn's and they have been approved in `order`.
+
+    No two may be on their way at once.
+    """
 
     def model(request):
         last = request["messages"][-1]
@@ -137,8 +144,11 @@ def written_after_approving(folder, turns, *, method="POST", sequential=False, o
             messages.append({"role": "assistant", "content": "Queued."})
         for approval in order(await replica.pending()):
             await replica.decide(approval)
-            await asyncio.sleep(30)
+            await asyncio.sleep(pause)
+        await asyncio.sleep(5)  # the API takes a second for each
         trail = (await replica.get("/v1/audit?kind=write"))["data"]
+        times = [datetime.fromisoformat(entry["time"]).timestamp() for entry in trail]
+        assert all(later - earlier >= 1 for later, earlier in pairwise(times))
         return [entry["arguments"]["note"] for entry in reversed(trail)]
 
     path = configure(folder, SIGN_UP | {"request": f"{method} /sign-up", "approval": QUEUED}, key={"admin": True})
@@ -156,3 +166,13 @@ def test_queued_calls_to_a_sequential_service_keep_the_models_order(tmp_path, tu
 @pytest.mark.parametrize(("method", "written"), [("PUT", ["join", "leave", "join"]), ("POST", ["join", "leave"])])
 def test_only_a_call_that_sets_a_state_is_queued_again_after_another(tmp_path, turns, method, written):
     assert written_after_approving(tmp_path, turns, method=method) == written
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_calls_that_set_one_state_and_are_approved_together_are_sent_in_turn(tmp_path, sequential):
+    turns = ["join", "leave", "join"]
+    assert written_after_approving(tmp_path, turns, method="PUT", sequential=sequential, pause=0) == turns
+
+
+def test_a_call_that_sets_a_state_does_not_wait_for_one_that_is_undecided(tmp_path):
+    assert written_after_approving(tmp_path, ["join", "leave"], method="PUT", order=lambda each: each[1:]) == ["leave"]

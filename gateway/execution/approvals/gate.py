@@ -50,6 +50,7 @@ class ApprovalGate:
         self._approved = self.call.approved  # set once the call is approved, and is this gate's to send
         self._approval_id = self._approved.id if self._approved else ""  # set once an approval may hold `_token`
         self._earlier_outcome: Status | None = None  # what an earlier try of the run had settled, before this claim
+        self._may_have_claimed = False
 
     @cached_property
     def _token(self) -> str:
@@ -99,6 +100,7 @@ class ApprovalGate:
         if self.unmet_rule():
             raise Refused("denied", _NOW_HELD)
         if self._approved and not self.call.decided:
+            self._may_have_claimed = True
             approval = await self.services.approvals.update(self._approval_id, claim)
             if not approval or approval.sender != self._token:
                 raise ClaimLost if self.call.approved else Refused("denied", "Not sent: its approval has lapsed.")
@@ -120,7 +122,7 @@ class ApprovalGate:
         async def record() -> None:
             if result and self.call.approved:
                 await keep_result(self.services, self._approval_id, result)
-            await self.services.approvals.update(self._approval_id, settle, always_save=bool(self._approved))
+            await self.services.approvals.update(self._approval_id, settle, always_save=self._may_have_claimed)
 
         return self.services.heartbeat.record(record)
 

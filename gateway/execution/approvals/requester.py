@@ -99,7 +99,7 @@ class ApprovalRequester:
         if any(name in caller.transient_headers or in_forwarded(value, name, ()) for name, value in headers.items()):
             return None
         queued = {each.approval for each in context.run.state.results() if each.status == "queued"}
-        follows = sorted(queued.union(context.queued_earlier)) if self.tool.service.sequential else []
+        follows = sorted(queued.union(context.queued_earlier)) if sets_state(self.tool) else []
         model = context.report.model
         return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows)
 

@@ -54,7 +54,7 @@ class DetachedCall(Struct):
     scope: str  # the asker's `Principal.scope`; a caller with another is not given the result
     model: str = ""  # the asking run's, for usage
     call_id: str = ""  # as the client knows the call, for the audit trail
-    follows: list[str] = []  # for a sequential service: the approvals that its conversation had queued before it
+    follows: list[str] = []  # if it sets a state: the approvals that its conversation had queued before it
 
 
 class Approval(Parties, omit_defaults=True, kw_only=True):

@@ -74,7 +74,9 @@ class ApprovalWorker:
                 await services.store.schedule(queue, member, 0)
             if approval.outbox:
                 await services.store.schedule(OUTBOX, f"{approval_id} {approval.outbox[0].id}", 0, expect=0)
-            if approval.detached and approval.awaits_sender and not await _awaits_earlier_call(services, approval):
+            if approval.detached and approval.decision and approval.awaits_sender:
+                if await _awaits_earlier_call(services, approval):  # look again soon, and less often as it lasts
+                    return min(_POLL + abs(time.time() - approval.decision.at) / 10, CHECK_EVERY)
                 with self._report(approval.request_id) as report:
                     await _send(services, approval, report)
             elif not approval.outcome and (approval.sender or approval.waiters):
@@ -97,11 +99,17 @@ class ApprovalWorker:
 
 
 async def _awaits_earlier_call(services: Services, approval: Approval) -> bool:
-    """Whether a call that its conversation queued before it, for the same sequential service, has yet to end."""
-    tool = services.catalog.tools.get(approval.name)
-    follows = approval.detached.follows if approval.detached else []
-    earlier = await asyncio.gather(*(services.approvals.get(id) for id in follows if id != approval.id))
-    return any(tool and each and not each.outcome and each.name in tool.service.tools for each in earlier)
+    """Whether one of its conversation's earlier calls must end first, so that lock, unlock does not end locked."""
+    assert approval.detached
+    earlier = await asyncio.gather(*(services.approvals.get(id) for id in approval.detached.follows))
+    unended = [each for each in earlier if each and each.id != approval.id and not each.outcome]
+    if (tool := services.catalog.tools.get(approval.name)) and tool.service.sequential:
+        return any(each.name in tool.service.tools for each in unended)
+    return any(each.status == "approved" and _path(each) == _path(approval) for each in unended)
+
+
+def _path(approval: Approval) -> str:
+    return str(approval.request.get("url")).partition("?")[0]
 
 
 async def _send(services: Services, approval: Approval, report: Report) -> None:
