@@ -50,14 +50,13 @@ def stored_arguments(arguments: Json, redact: Redact) -> bytes:
     return msgspec.json.encode(kept)
 
 
-def _masked(value: Any, redact: Redact) -> Any:
+def _masked(value: Any, redact: Redact, name: str = "") -> Any:
     if isinstance(value, dict):
-        return {
-            cut(redact(name), _SHORT_TEXT): MASK if type(item) is str and _is_password(name) else _masked(item, redact)
-            for name, item in value.items()
-        }
+        return {cut(redact(key), _SHORT_TEXT): _masked(item, redact, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, redact) for item in value[:MAX_ARGUMENTS]]  # no more could be kept
+        return [_masked(item, redact, name) for item in value[:MAX_ARGUMENTS]]  # no more could be kept
+    if type(value) in (str, int) and _is_password(name):  # but not a flag, such as `is_secret`
+        return MASK
     if isinstance(value, str):
         return cut(redact(value))
     text = str(value)  # a secret of digits may be sent as a number

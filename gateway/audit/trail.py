@@ -51,7 +51,7 @@ class AuditTrail:
             request_id=request_id,
             key=principal.key.name,
             team=principal.key.team,
-            user=self._text(principal.user),
+            user=self.stored_text(principal.user),
             user_verified=principal.user_verified,
             tool=tool,
             approval=approval and self._decided(approval),
@@ -77,7 +77,7 @@ class AuditTrail:
     ) -> Future[bool]:
         """Record how an approval ended. Calling it again with the same `at`, from any worker, adds nothing."""
         entry_id = new_id(at, f"{approval.id}:{status}")
-        user, approval = self._text(user), self._decided(approval)
+        user, approval = self.stored_text(user), self._decided(approval)
         return self.add(ApprovalEntry(entry_id, status, request_id, key, team, user, user_verified, tool, approval))
 
     def add(self, entry: Entry) -> Future[bool]:
@@ -107,9 +107,10 @@ class AuditTrail:
         return stored
 
     def _decided(self, approval: Decided) -> Decided:
-        return Decided(approval.id, approval.decided_by, self._text(approval.reason))
+        return Decided(approval.id, approval.decided_by, self.stored_text(approval.reason))
 
-    def _text(self, text: str | None) -> str | None:
+    def stored_text(self, text: str | None) -> str | None:
+        """A user's name or a decider's reason as entries hold it: masked and cut."""
         return text and cut(self._redact(text))
 
 

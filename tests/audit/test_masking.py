@@ -55,7 +55,9 @@ def test_a_password_among_the_arguments_is_sent_and_not_kept(serve, model, api):
     arguments = {"name": "string", "new_password": "string", "app": "object"}
     add = tool("POST /users", arguments, query={"password": "{new_password}", "name": "{name}"})
     gateway = serve(service(api, {"add_user": add}), **CONFIG)
-    run_calls(gateway, model, call("add_user", name="bo", new_password="hunter 2", app={"clientSecret": "hunter3"}))
+    app = {"clientSecret": "hunter3", "old_password": [1234], "is_secret": True}
+    run_calls(gateway, model, call("add_user", name="bo", new_password="hunter 2", app=app))
     (entry,) = trail(gateway)
     assert api.seen[0].query["password"] == "hunter 2" and "hunter" not in str(entry)
+    assert entry["arguments"]["app"] == {"clientSecret": "***", "old_password": ["***"], "is_secret": True}
     assert entry["arguments"]["name"] == "bo" and entry["request"]["url"].endswith("&name=bo")

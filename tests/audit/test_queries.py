@@ -17,6 +17,7 @@ def test_the_trail_is_filtered_paged_and_exported_as_csv(serve, model, api):
     assert trail(gateway, request_id=answers[1]._request_id) == [entries[3]]
     assert trail(gateway, **{"from": entries[3]["time"], "to": entries[1]["time"]}) == entries[1:4]
     assert trail(gateway, **{"from": int(time.time()) - 600, "to": entries[0]["time"][:10]}) == entries
+    assert trail(gateway, to=entries[0]["time"][:10] + "-05:00") == entries
     assert trail(gateway, kind="key") == trail(gateway, user="an") == trail(gateway, to="0001-01-01") == []
     first = get(gateway, limit=3).json()
     second = get(gateway, limit=2, after=first["last_id"]).json()
@@ -25,6 +26,11 @@ def test_the_trail_is_filtered_paged_and_exported_as_csv(serve, model, api):
     rows = list(csv.DictReader(io.StringIO(get(gateway, format="csv").text)))
     assert [row["user"] for row in rows] == ["a;'=1+1\n'-2", "' @cmd", "ann", '\'=HYPERLINK("x")', "ann"]
     assert (rows[0]["arguments"], rows[0]["request.method"], rows[0]["http_status"]) == ('{"why":"4"}', "POST", "200")
+
+    for user in ("x" * 1500, f"ann-{ADMIN}"):  # which entries hold cut, and masked
+        run_calls(gateway, model, refund(), user=user)
+        (entry,) = trail(gateway, user=user)
+        assert entry["user"] != user and trail(gateway, user=entry["user"]) == [entry]
 
 
 def test_a_bad_query_names_its_parameter(serve):

@@ -50,6 +50,8 @@ async def list_audit(
     high = first_id(_span("to", query.to)[1]) if query.to else "g"  # which sorts after every id
     if low > high:
         raise ApiError(400, "'from' is later than 'to'.", param="from")
+    if query.user and not query.user.endswith(" characters)"):  # which was copied from an entry, and is cut already
+        query.user = gateway.snapshot.services.audit.stored_text(query.user)
     filters = {name: value for name in FILTERS if (value := getattr(query, name))}
 
     async def views(limit: int | None) -> AsyncIterator[Json]:
@@ -72,16 +74,16 @@ async def list_audit(
 
 def _span(name: str, text: str) -> tuple[float, float]:
     """When a day, a second or a microsecond starts, and when the next does."""
+    length = 1e-6 if "." in text else 1
     if re.fullmatch(r"[0-9]{9,11}(\.[0-9]+)?", text):
-        start = float(text)
-    else:
-        try:
-            # An unescaped + arrives as a space.
-            time = datetime.fromisoformat(re.sub(r"(:[0-9.]+) (?=[0-9])", r"\1+", text))
-        except ValueError:
-            message = f"'{name}' must be a day (2027-01-31), a time (2027-01-31T09:00:00Z) or Unix seconds."
-            raise ApiError(400, message, param=name) from None
-        start = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
-        if len(text) <= len("2027-01-31"):
-            return start, start + 86_400
-    return start, start + (1e-6 if "." in text else 1)
+        return float(text), float(text) + length
+    if day := re.fullmatch(r"([-0-9W]{1,10})(Z|[-+][0-9]{2}:[0-9]{2})?", text):
+        text, length = f"{day[1]}T00:00{day[2] or ''}", 86_400
+    try:
+        # An unescaped + arrives as a space.
+        time = datetime.fromisoformat(re.sub(r"(:[0-9.]+) (?=[0-9])", r"\1+", text))
+    except ValueError:
+        message = f"'{name}' must be a day (2027-01-31), a time (2027-01-31T09:00:00Z) or Unix seconds."
+        raise ApiError(400, message, param=name) from None
+    start = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    return start, start + length
