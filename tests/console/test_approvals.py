@@ -42,7 +42,7 @@ def test_cards_stay_put_and_say_how_each_call_ended(page, serve, api, model):
     denied = queue(gateway, model, "refund", "one")
     first, second, failing, left = (page.locator(".approval").nth(at) for at in range(4))
     aim = first.get_by_role("button", name="Approve").bounding_box()
-    other, broken = queue(gateway, model, "refund", "退款", user="ann"), queue(gateway, model, "broken", "=1+1")
+    other, broken = queue(gateway, model, "refund", "退款", user="ann"), queue(gateway, model, "broken", "a;=1+1")
     place = failing.bounding_box()
 
     decide(gateway, denied, APPROVER, approve=False)
@@ -71,6 +71,7 @@ def test_cards_stay_put_and_say_how_each_call_ended(page, serve, api, model):
         page.get_by_role("button", name="Export CSV").click()
     rows = {row["id"]: row for row in csv.DictReader(saving.value.path().read_text("utf-8-sig").splitlines())}
     assert (rows[other["id"]]["arguments"], rows[broken["id"]]["cause"]) == ('{"note":"退款"}', "HTTP 500")
+    assert rows[broken["id"]]["arguments"] == """{"note":"a;'=1+1"}"""
     page.get_by_role("button", name="Expired").click()
     expect(page.locator("tbody code")).to_have_text(["brief"])
     page.get_by_role("button", name="Any").click()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from sse_starlette import EventSourceResponse
 
 from gateway.api.access import CurrentGateway, CurrentPrincipal, RequestContext, context_of
+from gateway.api.admin.export import csv_response
 from gateway.api.console.replies import reply
 from gateway.api.gateway import Gateway
 from gateway.auth.principal import Principal
@@ -23,8 +25,12 @@ from gateway.store.base import StoreError
 
 router = APIRouter()
 
-_MOST = 200  # the newest
+_MOST = 200  # that a list shows: the newest
 _DECIDED = ("approved", "denied", "expired", "withdrawn")
+_COLUMNS = (
+    *("id", "asked_at", "tool", "key", "team", "user", "status", "decided_by", "decided_at", "reason"),
+    *("outcome", "cause", "arguments", "request_id"),
+)
 _LOOK_EVERY = 0.5  # seconds; another replica may have changed them, so only the store knows
 
 
@@ -34,7 +40,11 @@ async def pending_approvals(gateway: Gateway, who: Principal) -> list[Approval]:
 
 @router.get("/approvals")
 async def pending(gateway: CurrentGateway, who: CurrentPrincipal) -> Response:
-    return reply(approvals=[_card(gateway, each, who) for each in await pending_approvals(gateway, who)])
+    found = await pending_approvals(gateway, who)
+    if (more := len(found) == _MOST) and who.key.config.admin:  # other people's must not crowd out an admin's own
+        own = await find_approvals(gateway.approvals, ["pending"], lambda each: _may_decide(each, who), _MOST)
+        found = own + [each for each in found if not _may_decide(each, who)]
+    return reply(approvals=[_card(gateway, each, who) for each in found], more=more)
 
 
 @router.get("/approval")
@@ -45,15 +55,20 @@ async def one(gateway: CurrentGateway, who: CurrentPrincipal, id: str = "") -> R
 
 
 @router.get("/decided")
-async def decided(gateway: CurrentGateway, who: CurrentPrincipal, q: str = "", status: str = "") -> Response:
-    """The latest decided first."""
+async def decided(
+    gateway: CurrentGateway, who: CurrentPrincipal, q: str = "", status: str = "", format: str = ""
+) -> Response:
+    """The latest decided first. The CSV has them all."""
     words, statuses = q.lower().split(), [each for each in _DECIDED if status in ("", each)]
 
     def matches(each: Approval) -> bool:
         return not words or all(map(_searched(each).__contains__, words))
 
-    found = await find_approvals(gateway.approvals, statuses, lambda each: _is_visible(each, who), _MOST + 1, matches)
+    limit = None if format == "csv" else _MOST + 1
+    found = await find_approvals(gateway.approvals, statuses, lambda each: _is_visible(each, who), limit, matches)
     found.reverse()
+    if format == "csv":
+        return await csv_response("approvals", _COLUMNS, _rows(found))
     return reply(approvals=[each.view() | {"request": None} for each in found[:_MOST]], more=len(found) > _MOST)
 
 
@@ -88,12 +103,23 @@ def _is_visible(approval: Parties, who: Principal) -> bool:
 
 
 def _searched(approval: Approval) -> str:
-    arguments = approval.arguments
-    with suppress(*BAD_JSON):  # a model may write any character as an escape
-        arguments = _text(msgspec.json.decode(arguments))
-    decider = approval.decision.by if approval.decision else None
     named = (approval.id, approval.request_id, approval.name, approval.key, approval.team, approval.user)
-    return " ".join(filter(None, (*named, decider, arguments))).lower()
+    return " ".join(filter(None, (*named, approval.decided.decided_by, _text(_arguments(approval))))).lower()
+
+
+def _arguments(approval: Approval) -> object:
+    """Decoded, since a model may write any character as an escape."""
+    with suppress(*BAD_JSON):
+        return msgspec.json.decode(approval.arguments)
+    return approval.arguments
+
+
+async def _rows(approvals: list[Approval]) -> AsyncIterator[Json]:
+    for approval in approvals:
+        row = approval.view() | {"tool": approval.name, "arguments": _arguments(approval)}
+        for column, seconds in (("asked_at", row["created_at"]), ("decided_at", row["decided_at"])):
+            row[column] = seconds and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+        yield row | row["caller"]
 
 
 def _card(gateway: Gateway, approval: Approval, who: Principal) -> Json:

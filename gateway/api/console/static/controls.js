@@ -1,7 +1,6 @@
 // Menus, pages of a long list, and downloads.
 
 import { send } from "./api.js";
-import { save } from "./csv.js";
 import { h, repaint } from "./dom.js";
 import { exact } from "./format.js";
 import { quiet } from "./parts.js";
@@ -34,6 +33,13 @@ export function paged(rows, { page, change }) {
     turn("Previous", current - 1), turn("Next", current + 1))];
 }
 
+/** The byte order mark makes Excel read the file as UTF-8. */
+function save(name, csv) {
+  const href = URL.createObjectURL(new Blob(["\ufeff", csv], { type: "text/csv" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
 /** Saves the CSV that the gateway makes for a query. One that breaks off is reported, and not saved. */
 export function exportButton(name, path, query) {
   const { busy, error } = exports.get(name) ?? {};
@@ -41,7 +47,7 @@ export function exportButton(name, path, query) {
     exports.set(name, { busy: true });
     repaint();
     try {
-      save(name, [await (await send(path, { query: { ...query, format: "csv" }, signal: null })).blob()]);
+      save(name, await (await send(path, { query: { ...query, format: "csv" }, signal: null })).blob());
       exports.delete(name);
     } catch (error) {
       exports.set(name, { error });

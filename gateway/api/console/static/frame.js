@@ -16,7 +16,7 @@ export function navigation(views, current, session, signOut) {
       h("a", { href: href(name), "aria-current": name === current && "page" },
         h("svg.icon", { viewBox: "0 0 20 20", "aria-hidden": "true" }, h("path", { d: icon })),
         title,
-        name === "approvals" && h("span.count", { class: !pending && "unseen" }, pending || "")))),
+        name === "approvals" && h("span.count", { class: !pending && "unseen" }, pending > 99 ? "99+" : pending || "")))),
     config && h("p.loaded.quiet.fine.wide", { title: moment(config.loaded_at) },
       `Config loaded ${ago(config.loaded_at)}`),
     h(".account", keys_required

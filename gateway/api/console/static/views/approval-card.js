@@ -8,7 +8,7 @@ import { badge, block, facts, link } from "../parts.js";
 const FOLD_PAST = { characters: 240, lines: 5 };
 const MAX_REASON = 2000;
 const USUAL_SEND_MS = 700;
-const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}]/gu;
+const UNSEEN = /(?![\n\t]|\r\n)[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}]/gu;
 const ENDINGS = { ok: "Approved and sent", failed: "Approved, but it failed", unknown: "Approved, outcome unknown" };
 
 const decisions = new Map(); // made on this page: { sending }, { error } or { answer }
@@ -51,11 +51,12 @@ function controls(approval, key) {
   const onclick = (approve) => ({ target }) =>
     decide(approval, approve, target.parentNode.querySelector("input").value, key);
   const deciders = approval.deciders === "caller" ? "the key that asked" : approval.deciders.join(" or ");
+  const notOwn = /\bgroup:/.test(deciders) && " Nobody may decide their own call.";
   const hasLeft = !approval.detached && !approval.caller_waiting;
   return [
     error ? h("p.standing-now.bad", { role: "alert" }, error.message)
       : h("p.standing-now", { class: hasLeft ? "warn" : "quiet" }, approval.summary),
-    !approval.may_decide ? h("p", `Only ${deciders} may decide this.`) : h(".buttons",
+    !approval.may_decide ? h("p", `Only ${deciders} may decide this.`, notOwn) : h(".buttons",
       h("input", { "aria-label": "Reason", placeholder: "Reason (optional)", maxlength: MAX_REASON }),
       h("button", { disabled: sending, onclick: onclick(false) }, "Deny"),
       h("button.primary", { disabled: sending, onclick: onclick(true) }, "Approve")),

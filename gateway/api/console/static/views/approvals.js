@@ -1,11 +1,9 @@
 import { read } from "../api.js";
-import { download } from "../csv.js";
+import { exportButton } from "../controls.js";
 import { h, repaint } from "../dom.js";
-import { NONE, ago, moment, plural, pretty } from "../format.js";
+import { NONE, ago, moment, plural } from "../format.js";
 import { card, choices, empty, link, quiet, searchBox, table } from "../parts.js";
 import { approvalCard, unmasked, verdict } from "./approval-card.js";
-
-export { approvalCard };
 
 const TABS = { "": "Waiting", decided: "Decided" };
 const STATUSES = { "": "Any", approved: "Approved", denied: "Denied", expired: "Expired", withdrawn: "Withdrawn" };
@@ -23,7 +21,7 @@ addEventListener("arrive", () => listed.clear());
 addEventListener("visibilitychange", () => document.hidden && clearEnded());
 
 async function loadWaiting() {
-  const { approvals } = await read("approvals");
+  const { approvals, more } = await read("approvals");
   const pending = new Set(approvals.map(({ id }) => id));
   const unsettled = [...listed.values()].filter(({ id, outcome }) => !outcome && !pending.has(id));
   const settled = await Promise.all(unsettled.map(async (was) => (await read("approval", { id: was.id })).approval ??
@@ -32,25 +30,20 @@ async function loadWaiting() {
     const known = listed.get(approval.id);
     if (!known || !hasEnded(known) || hasEnded(approval)) listed.set(approval.id, approval); // loads may overtake
   }
+  return { more };
 }
 
-function waiting(tabs, session) {
+function waiting(tabs, { more }, session) {
   const approvals = [...listed.values()];
   const ended = approvals.filter(hasEnded).length;
   return [
     h(".toolbar", tabs, h("button", { class: !ended && "unseen", onclick: clearEnded }, `Clear ${ended} ended`)),
     approvals.map((approval) => approvalCard(approval, undefined, session)),
+    more && h(".notice", "Only the newest are listed. Older ones appear here as these are decided."),
     !approvals.length && card("Pending calls", null, empty("Nothing is waiting",
       "A call to a tool with ", h("code", "approval:"), " is held here until a key decides it.")),
   ];
 }
-
-const iso = (seconds) => seconds && new Date(seconds * 1000).toISOString();
-
-const exported = ({ id, name, caller, status, outcome, cause, decided_by, reason, request_id, ...rest }) => ({
-  id, asked_at: iso(rest.created_at), tool: name, ...caller, status, decided_by, decided_at: iso(rest.decided_at),
-  reason, outcome, cause, arguments: pretty(rest.arguments, 0), request_id,
-});
 
 const asked = ({ created_at }) => h("span.quiet", { title: moment(created_at) }, ago(created_at));
 
@@ -59,8 +52,8 @@ const decided = (tabs, { approvals = [], more }, { q = "", status = "", change }
     searchBox("Tool, key, user, decider or argument", q, (q) => change({ q })),
     choices("Status", STATUSES, status, (status) => change({ status }))),
   card("Decided calls",
-    approvals.length > 0 && [`${more ? "the newest " : ""}${plural(approvals.length, "call")} `,
-      h("button.small", { onclick: () => download("approvals.csv", approvals.map(exported)) }, "Export CSV")],
+    approvals.length > 0 && h(".export", `${more ? "the latest " : ""}${plural(approvals.length, "call")}`,
+      exportButton("approvals.csv", "console/api/decided", { q, status })),
     !approvals.length ? empty("None found", "An approval is kept for 7 days past its timeout.") : table([
       ["Tool", ({ id, name }) => link("approval", { id }, h("code", name)), "name"],
       ["For", ({ caller }) => unmasked(caller.user ?? `key ${caller.key}`), "name"],
@@ -80,6 +73,6 @@ export default {
   render(data, query, session) {
     const tab = query.tab === "decided" ? query.tab : "";
     const tabs = choices("Kind of approval", TABS, tab, (tab) => query.open({ tab }));
-    return tab ? decided(tabs, data, query) : waiting(tabs, session);
+    return tab ? decided(tabs, data, query) : waiting(tabs, data, session);
   },
 };

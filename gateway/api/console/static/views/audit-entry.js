@@ -9,7 +9,7 @@ import { unmasked } from "./approval-card.js";
 const TONE_OF = { approved: "running", expired: "denied" };
 const MEANINGS = {
   ok: "The API accepted it.",
-  failed: "The API refused it, or could not be reached.",
+  failed: "It failed, and changed nothing.",
   unknown: "It is under way, or may have been made.",
   not_sent: "It was stopped before it left.",
 };
