@@ -6,12 +6,12 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from msgspec import Meta, Struct
 
 from gateway.api.access import CurrentGateway, CurrentPrincipal
+from gateway.api.admin.approval_listing import find_approvals
 from gateway.api.body import read_small_json
 from gateway.api.json_response import json_response
 from gateway.auth.principal import Principal
 from gateway.core.messages import Json
 from gateway.execution.approvals import ApprovalStatus
-from gateway.execution.approvals.listing import find_approvals
 from gateway.execution.approvals.records import not_found
 
 router = APIRouter()

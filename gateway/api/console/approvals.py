@@ -11,6 +11,7 @@ from fastapi import APIRouter, Request, Response
 from sse_starlette import EventSourceResponse
 
 from gateway.api.access import CurrentGateway, CurrentPrincipal, RequestContext, context_of
+from gateway.api.admin.approval_listing import find_approvals
 from gateway.api.admin.export import csv_response
 from gateway.api.console.replies import reply
 from gateway.api.gateway import Gateway
@@ -19,7 +20,6 @@ from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.core.reading import BAD_JSON
 from gateway.execution.approvals import Approval
-from gateway.execution.approvals.listing import find_approvals
 from gateway.execution.approvals.parties import Parties
 from gateway.store.base import StoreError
 

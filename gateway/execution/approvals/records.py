@@ -140,7 +140,7 @@ class Approvals:
 
 
 def list_name(status: str) -> str:
-    """The store has a list of the approvals of each status, and one of "all". listing.py reads them."""
+    """The store has a list of the approvals of each status, and one of "all". The API reads them."""
     return "approvals" if status == "pending" else f"approvals:{status}"
 
 
