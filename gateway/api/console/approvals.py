@@ -116,7 +116,7 @@ def _arguments(approval: Approval) -> object:
 
 async def _rows(approvals: list[Approval]) -> AsyncIterator[Json]:
     for approval in approvals:
-        row = approval.view() | {"tool": approval.name, "arguments": _arguments(approval)}
+        row: Json = approval.view() | {"tool": approval.name, "arguments": _arguments(approval)}
         for column, seconds in (("asked_at", row["created_at"]), ("decided_at", row["decided_at"])):
             row[column] = seconds and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
         yield row | row["caller"]
