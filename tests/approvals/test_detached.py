@@ -103,9 +103,8 @@ def test_equal_calls_share_an_approval_only_if_their_caller_is_the_same(replica,
     assert [each["caller"]["user"] for each in pending(pair[0])] == ["ann", "bob"]
     decide(pair[0], approval := pending(pair[0])[0])
     assert (wait_for_result(pair[0], approval), len(refunds(api))) == ("ok", 1)
-    assert (
-        answer(pair[0], key=APP, user="ann")["ran"][0]["approval_id"] != approval["id"]
-    )  # once sent, it is asked for anew
+    (later,) = answer(pair[0], key=APP, user="ann")["ran"]  # once it is sent, an equal call is a new one
+    assert later["approval_id"] != approval["id"]
 
 
 @pytest.mark.parametrize(("dedupe", "approvals"), [(True, 1), (False, 2)])

@@ -47,10 +47,8 @@ def test_what_is_approved_is_what_is_sent(replica, store_url, model, api):
         assert [entry["status"] for entry in fold([*chunks, *stream])["ran"]] == ["ok", "ok"]
     (sent,) = api.sent("POST")
     shown = {name.lower(): value for name, value in approval["request"]["headers"].items()}
-    assert (approval["request"]["url"], shown["idempotency-key"]) == (
-        api.url + sent.path,
-        sent.headers["idempotency-key"],
-    )
+    assert approval["request"]["url"] == api.url + sent.path
+    assert shown["idempotency-key"] == sent.headers["idempotency-key"]
     assert pending(first) == []
     assert "approv" in model.requests[0]["tools"][1]["function"]["description"]
 

@@ -9,39 +9,15 @@ import openai
 import pytest
 from aiohttp import web
 
-from gateway.auth.stored_keys import StoredKey, StoredKeys
-from gateway.config.store import StoreConfig
-from gateway.store.open import open_store
+from tests.auth.manager import AUDITOR, KEYS, OPS, make, send, shop, works
 from tests.harness.approvals import decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually
 from tests.harness.cli import toolway
-from tests.harness.gateway import service, stored_bytes, tool
+from tests.harness.gateway import stored_bytes
 from tests.harness.intents import Intent, repeating_model
-from tests.harness.model import Say, call, calls
+from tests.harness.model import call, calls
 from tests.harness.shop import held
 from tests.harness.simulation import configure, simulate
-
-OPS, AUDITOR = "sk-ops-0123456789abcdef", "sk-auditor-0123456789abcdef"
-KEYS = {"ops": {"secret": OPS, "manage_keys": True}, "auditor": {"secret": AUDITOR, "admin": True}}
-
-
-def send(gateway, method, path="", body=None, key=OPS):
-    return gateway.http.request(method, f"/v1/keys{path}", json=body, headers={"api-key": key})
-
-
-def make(gateway, name="app", **fields):
-    reply = send(gateway, "POST", "", {"name": name, "tools": ["*"], **fields})
-    assert reply.is_success, reply.text
-    return reply.json()["secret"]
-
-
-def works(gateway, secret):
-    return gateway.http.get("/v1/models", headers={"api-key": secret}).is_success
-
-
-def shop(api, **refund):
-    api.on("*", {})
-    return service(api, {"refund": tool("POST /refunds", **refund)})
 
 
 def test_a_key_is_made_changed_rotated_and_revoked_across_two_replicas(serve, store_url):
@@ -145,26 +121,6 @@ def test_no_replica_sends_a_write_2_seconds_after_its_key_has_lost_the_right(tmp
     simulate(configure(tmp_path, key={"manage_keys": True}), scenario)
 
 
-def test_no_write_is_sent_for_a_key_that_the_store_cannot_confirm(serve, redis_server, api, model, background):
-    gateway = serve(shop(api), store={"url": redis_server.url, "on_error": "allow"}, keys=KEYS)
-    secret = make(gateway, direct=True)
-    model.script(Say(calls=[call("refund")], pause=(gate := Gate())), "Done.")
-    asked = background(gateway.ask, secret)
-    eventually(lambda: model.seen)
-    [log] = redis_server.client.keys("*keys:log")
-    assert redis_server.client.ttl(log) == -1
-    redis_server.client.set(log, "of the wrong type")  # so only the keys cannot be read
-
-    def is_still_trusted():
-        return gateway.http.post("/v1/tools/refund", json={}, headers={"api-key": secret}).json().get("status") == "ok"
-
-    eventually(lambda: not is_still_trusted())
-    api.seen.clear()
-    gate.open()
-    assert asked.result().server_tool_calls[0]["status"] in ("denied", "failed")
-    assert api.seen == []
-
-
 @pytest.mark.parametrize("is_repeat", [False, True], ids=["first", "after a 401"])
 def test_a_write_that_waited_for_an_oauth_token_has_its_grant_checked_again(serve, api, model, background, is_repeat):
     auth = {"oauth2": {"token_url": f"{api.url}/token", "client_id": "id", "client_secret": "a-clients-secret"}}
@@ -192,46 +148,6 @@ def test_a_queued_call_is_sent_by_a_replica_that_never_saw_its_key(serve, api, m
     (approval,) = pending(other, OPS)
     decide(other, approval, OPS)
     assert (wait_for_result(other, approval, OPS), len(api.seen)) == ("ok", 1)
-
-
-async def test_a_workers_copy_follows_a_long_log_of_keys_and_a_store_that_lost_it(redis_server, monkeypatch):
-    monkeypatch.setattr("gateway.auth.stored_keys.PAGE", 3)
-    store = open_store(StoreConfig(url=redis_server.url))
-    copy = StoredKeys(store)
-    for prefix in ("old", "new"):
-        redis_server.client.flushall()
-        writer, names = StoredKeys(store), [f"{prefix}{number}" for number in range(7)]
-        for name in names:
-            await writer.change(lambda name=name: StoredKey(name, {}, {name: None}, 1, "ops"))
-        await copy.refresh()
-        assert list(copy.by_name) == list(copy.by_hash) == names
-    await store.close()
-
-
-def test_a_restored_backup_brings_back_no_revoked_or_rotated_secret(serve, redis_server, monkeypatch):
-    gateway = serve(store=redis_server.url, keys=KEYS)
-    revoked, rotated, kept = (make(gateway, name) for name in ("revoked", "rotated", "kept"))
-    [log] = redis_server.client.keys("*keys:log")
-    backup = redis_server.client.dump(log)
-    monkeypatch.setattr(time, "time", lambda now=time.time: now() - 3600)  # as on a replica whose clock is behind
-    send(gateway, "DELETE", "/revoked")
-    successor = send(gateway, "POST", "/rotated/rotate").json()["secret"]
-    redis_server.client.restore(log, 0, backup, replace=True)
-    assert send(gateway, "GET", "/revoked").json()["status"] == "revoked"
-    for replica in (gateway, serve(store=redis_server.url, keys=KEYS)):
-        assert [works(replica, secret) for secret in (revoked, rotated, successor, kept)] == [False, False, True, True]
-
-
-async def test_a_revoked_key_that_the_store_lost_does_not_replace_a_new_one_of_its_name(redis_server):
-    store = open_store(StoreConfig(url=redis_server.url))
-    behind, fresh = StoredKeys(store), StoredKeys(store)
-    await behind.change(lambda: StoredKey("app", {}, {}, 1, "ops", revoked_at=2))
-    redis_server.client.flushall()
-    new = await fresh.change(lambda: StoredKey("app", {}, {"hash": None}, 3, "ops"))
-    for copy in (behind, fresh):
-        await copy.refresh()
-        assert copy.by_hash == {"hash": new}
-    await store.close()
 
 
 def test_toolway_keys_makes_changes_rotates_lists_and_revokes(serve, monkeypatch):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.console import ADMIN, APP, KEYS, WITH_KEYS, button, card, play, sign_in
 from tests.harness.gateway import service, tool
-from tests.harness.model import call, calling, calls, event
+from tests.harness.model import Say, call, calling, calls, event
 from tests.harness.programs import MCP_SERVER
 from tests.harness.shop import held, never
 
@@ -142,3 +142,13 @@ def test_the_playground_shows_a_stream_that_breaks(page, serve, model):
     expect(page.locator(".text")).to_have_text("Half an")
     page.get_by_role("link", name="See the waterfall").click()
     expect(page.locator(".stats .badge")).to_have_text("provider unreachable")
+
+
+def test_a_double_click_on_run_does_not_stop_the_run(page, serve, model):
+    model.script(Say("Slowly.", pause=Gate()))
+    page.goto(f"{serve().url}/console#playground")
+    page.get_by_label("Model").fill("m")
+    page.get_by_label("Message").fill("Hello.")
+    button(page, "Run").dblclick(delay=50)
+    expect(page.get_by_text("Slowly.")).to_be_visible()
+    expect(button(page, "Stop")).to_be_visible()

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.harness.agents import agent, ask, cast
 from tests.harness.approvals import decide, pending
-from tests.harness.backend import Gate, eventually
+from tests.harness.backend import eventually
 from tests.harness.console import ADMIN, APP, card, go, sign_in
 from tests.harness.gateway import QUESTION, free_port, service, tool
 from tests.harness.model import Model, Say, call, calls
@@ -82,14 +82,6 @@ def test_a_replayed_or_cancelled_call_is_not_counted_as_sent(page, serve, api, m
     page.goto(f"{gateway.url}/console#tool?name=slow")
     expect(page.locator(".stats")).to_contain_text(re.compile("Calls1.*of 0 sent"))
 
-    model.script(Say("Slowly.", pause=Gate()))
-    page.goto(f"{gateway.url}/console#playground")
-    page.get_by_label("Model").fill("m")
-    page.get_by_label("Message").fill("Hello.")
-    page.get_by_role("button", name="Run").dblclick(delay=50)
-    expect(page.get_by_text("Slowly.")).to_be_visible()
-    expect(page.get_by_role("button", name="Stop")).to_be_visible()
-
 
 def test_a_limited_run_says_which_limit_and_whose(page, serve, model):
     keys = {
@@ -117,16 +109,19 @@ def test_a_limited_run_says_which_limit_and_whose(page, serve, model):
     page.goto(f"{gateway.url}/console#usage?key=retired")
     expect(page.get_by_label("Team or key").locator(":checked")).to_have_text("retired (not in use now)")
 
-    # The list of runs stands still while the pointer is on it.
-    page.goto(f"{gateway.url}/console#runs?lane=nonsense")
+
+def test_the_list_of_runs_stands_still_while_the_pointer_is_on_it(page, serve):
+    gateway = serve()
+    first = gateway.ask()._request_id
+    page.goto(f"{gateway.url}/console#runs?lane=nonsense")  # an unknown filter is ignored
     newest = page.locator("tbody a").first
-    expect(newest).to_have_text(unpriced)
+    expect(newest).to_have_text(first)
     newest.hover()
-    later = gateway.ask(APP, max_tokens=10)._request_id
-    eventually(lambda: later in gateway.http.get("/console/api/runs", headers={"api-key": ADMIN}).text)
+    later = gateway.ask()._request_id
+    eventually(lambda: later in gateway.http.get("/console/api/runs").text)
     page.evaluate("dispatchEvent(new Event('visibilitychange'))")  # which asks for a refresh at once
     expect(page.get_by_role("button", name="Paused")).to_be_visible()
-    expect(newest).to_have_text(unpriced)
+    expect(newest).to_have_text(first)
     page.mouse.move(0, 0)
     expect(newest).to_have_text(later)
 
