@@ -96,7 +96,9 @@ def test_cards_stay_put_and_say_how_each_call_ended(page, serve, api, model):
 
 def test_a_link_leads_an_apps_key_to_its_users_call_on_a_phone(page, serve, api, model):
     api.on("POST /refunds", {})
-    gateway = serve(service(api, {"refund": refund(by="caller")}), keys=OPEN_KEYS)
+    described = refund(by="caller")
+    described["parameters"]["properties"]["amount"] = {"type": "integer", "default": 900}
+    gateway = serve(service(api, {"refund": described}), keys=OPEN_KEYS)
     held = queue(gateway, model, "refund", "请退款。" * 500 + "THE END\b\U000e0100", user="ann")
     for path, hidden in ((f"approval?id={held['id']}", "approval"), ("approvals", "approvals")):
         assert not gateway.http.get(f"/console/api/{path}", headers={"api-key": APPROVER}).json()[hidden]
@@ -105,6 +107,7 @@ def test_a_link_leads_an_apps_key_to_its_users_call_on_a_phone(page, serve, api,
     sign_in(page, gateway, APP, f"approval?id={held['id']}")
     expect(page.get_by_role("heading", name="refund for ann")).to_be_visible()
     expect(page.get_by_role("navigation")).to_have_text("Approvals1")
+    expect(page.locator(".arguments")).to_contain_text("amount900")  # which the model left out
     expect(page.locator(".arguments summary")).to_contain_text("请退款。请退款。")
     expect(page.get_by_role("button", name="Approve")).to_be_in_viewport(ratio=1)
     assert min(each.bounding_box()["height"] for each in page.locator("button, input, summary, nav a").all()) >= 44

@@ -108,9 +108,9 @@ def _searched(approval: Approval) -> str:
 
 
 def _arguments(approval: Approval) -> object:
-    """Decoded, since a model may write any character as an escape."""
+    """As they will be sent, or at least decoded, since a model may write any character as an escape."""
     with suppress(*BAD_JSON):
-        return msgspec.json.decode(approval.arguments)
+        return approval.checked_arguments or msgspec.json.decode(approval.arguments)
     return approval.arguments
 
 
@@ -133,6 +133,7 @@ def _card(gateway: Gateway, approval: Approval, who: Principal) -> Json:
         sent = _text(request)  # to an MCP server that is a command
     tool = gateway.snapshot.catalog.tools.get(approval.name)
     return approval.view() | {
+        "arguments": _text(_arguments(approval)),
         "description": tool and (tool.config.description or (tool.definition or tool.config).description),
         "target": target and target.partition("?")[0],
         "request": sent,

@@ -42,6 +42,7 @@ class ApprovalRequester:
             id=f"apr_{digest(context.run.state.head.id, *self.call.path, request, rule.by)}",
             name=self.tool.name,
             arguments=self.call.call.arguments,
+            checked_arguments=self.prepared.arguments,
             request=request,
             key=caller.key.name,
             team=caller.key.team,

@@ -60,7 +60,8 @@ class DetachedCall(Struct):
 class Approval(Parties, omit_defaults=True, kw_only=True):
     format: int
     id: str
-    arguments: str
+    arguments: str  # as the model wrote them
+    checked_arguments: Json | None = None  # mended, and with their defaults; earlier releases did not store them
     request: Json  # as it will be sent, with secrets masked
     team: str | None
     request_id: str

@@ -76,7 +76,7 @@ function ending(approval) {
 /** `key` decides it, if that is not the key that is signed in. A card has the same height before and after it ends. */
 export function approvalCard(listed, key, { admin } = {}) {
   const answer = listed.status === "pending" && decisions.get(listed.id)?.answer;
-  const approval = answer ? { ...listed, ...answer, request: listed.request } : listed;
+  const approval = answer ? { ...listed, ...answer, request: listed.request, arguments: listed.arguments } : listed;
   const { id, name, caller, request, request_id } = approval;
   const open = approval.status === "pending";
   const given = fields(approval.arguments);
