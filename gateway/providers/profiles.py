@@ -37,6 +37,7 @@ class Profile:
     renamed_fields: Mapping[str, str | None] = field(default_factory=dict)  # None: left out
     call_ids: str | None = None  # what the id of another upstream's call must match
     refused_in_messages: tuple[str, ...] = ()  # fields that other upstreams put on messages and calls
+    many_system_messages: bool = True  # else those at the start are joined, and later ones become the user's
     no_text: str | None = None  # the content of an assistant message that only calls
     images_in_results: bool = False  # else a tool's images follow in a user message
     # What it demands back on each assistant message, and on the first call of one, even if it did not write them.

@@ -126,7 +126,7 @@ class Target:
 
     def work_around(self, error: ApiError, prompt: Prompt, trials: list[Workaround]) -> bool:
         """If the prompt can be sent in a way that avoids this refusal, arrange that, mostly by adding to `trials`."""
-        if error.status not in (400, 404, 422):
+        if error.status not in (400, 404, 422, 500):  # llama.cpp and Ollama report a refusal as a 500
             return False
         for workaround in self._upstream.workarounds:
             if workaround not in trials and workaround.fits(error, prompt):

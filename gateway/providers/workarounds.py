@@ -113,6 +113,12 @@ WORKAROUNDS = (
         {"sees_images": False},
         condition=_has_tool_images,
     ),
+    # The chat templates of Qwen and Gemma, in vLLM, llama.cpp, Ollama and Fireworks
+    Workaround(
+        r"(?s)^(-+\sWhile executing .*|Unable to generate parser .*|jinja template rendering failed. )?"
+        r"([Ss]ystem message must be at the beginning|Unexpected message role|Conversation roles must alternate)",
+        {"many_system_messages": False},
+    ),
     # Older and self-hosted servers
     Workaround(r"stream_options|include_usage", {"stream_options": False}, condition=_only_our_stream_options),
 )

@@ -94,6 +94,19 @@ def test_fields_for_another_provider_on_the_route_are_left_out_together(model, s
     assert model.requests[-1]["reasoning_effort"] == "low"
 
 
+@pytest.mark.parametrize(("status", "start"), [(400, ""), (500, "\n----\nWhile executing ...\nJinja Exception: ")])
+def test_a_model_that_takes_one_system_message_gets_one(serve, model, status, start):
+    refusal = f"{start}System message must be at the beginning."
+    model.script(refuse(status, refusal), "Fine.")
+    gateway = serve(agents={"support": {"model": "m", "instructions": "Be brief."}})
+    said = [("developer", [{"type": "text", "text": "Be kind."}]), ("user", "Hi"), ("system", "It is noon.")]
+    for _ in range(2):
+        gateway.ask(model="support", messages=[{"role": role, "content": content} for role, content in said])
+    sent = [[(message["role"], message["content"]) for message in request["messages"]] for request in model.requests]
+    assert sent[0] == [("system", "Be brief."), *said]
+    assert sent[1:] == [[("system", "Be brief.\n\nBe kind."), ("user", "Hi"), ("user", "It is noon.")]] * 2
+
+
 def test_a_model_that_reads_only_text_is_told_of_a_tools_image_but_never_loses_a_users(model, serve_for, api):
     def text_only(seen):
         if b"image_url" in seen.body:

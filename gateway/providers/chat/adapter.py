@@ -7,7 +7,7 @@ from gateway.core.messages import Json, ModelResponse
 from gateway.core.prompt import Prompt
 from gateway.core.reading import read_json
 from gateway.providers.adapter import Adapter, StreamReader
-from gateway.providers.chat.history import HistoryWriter, with_cache_marks
+from gateway.providers.chat.history import HistoryWriter, with_cache_marks, with_one_system_message
 from gateway.providers.chat.reply import read_completion
 from gateway.providers.chat.stream import ChatReader
 from gateway.providers.tools import encode_tools, with_choice_among
@@ -39,6 +39,8 @@ class ChatAdapter(Adapter):
 
         prompt = with_choice_among(prompt, profile.tool_choices)
         messages = HistoryWriter(prompt, self.upstream, profile).write()
+        if not profile.many_system_messages:
+            messages = with_one_system_message(messages)
         if tools := encode_tools(prompt, API, write_tool):
             fields["tools"] = tools
             if choice := prompt.tool_choice:

@@ -1,6 +1,7 @@
 """A prompt's history as chat messages that one upstream accepts. A client's stay bytes unless they must change."""
 
 import re
+from itertools import takewhile
 
 import msgspec
 from msgspec import Raw
@@ -12,7 +13,15 @@ from gateway.core.reading import read_json
 from gateway.providers.calls import replayed_arguments, replayed_name, stand_in_id
 from gateway.providers.chat.reply import REASONING_FIELDS, THINKING_PART
 from gateway.providers.profiles import Profile
-from gateway.wire.chat.messages import ChatMessage, ChatMessages, parse_messages, write_call, write_message, write_part
+from gateway.wire.chat.messages import (
+    ChatMessage,
+    ChatMessages,
+    parse_messages,
+    read_message,
+    write_call,
+    write_message,
+    write_part,
+)
 
 _RELAYED_CALL = re.compile(f'"{SERVER_CALL_PREFIX}'.encode())  # whose name the model may have invented
 
@@ -135,12 +144,25 @@ def _fill_in(holder: Json, placeholders: Json) -> None:
             holder[name] = value
 
 
+def with_one_system_message(history: list[Json | Raw]) -> list[Json | Raw]:
+    """Join the system messages at the start. A later one stays in place as the user's, so that caches still hit."""
+    messages: list[Json] = read_json(msgspec.json.encode(history), list[Json], "messages")
+    leading = list(takewhile(_is_system, messages))
+    joined = {"role": "system", "content": "\n\n".join(read_message(message).text for message in leading)}
+    later = [message | {"role": "user"} if _is_system(message) else message for message in messages[len(leading) :]]
+    return [joined, *later] if leading else [*later]
+
+
+def _is_system(message: Json) -> bool:
+    return message["role"] in ("system", "developer")
+
+
 def with_cache_marks(history: list[Json | Raw]) -> list[Json | Raw]:
     """Mark the system prompt and the ends of the last two rounds for Claude's cache, unless the client set marks."""
     if b'"cache_control"' in (encoded := msgspec.json.encode(history)):
         return history
     messages: list[Json] = read_json(encoded, list[Json], "messages")
-    system = [message for message in messages if message["role"] in ("system", "developer")]
+    system = list(filter(_is_system, messages))
     round_ends = [
         message
         for message, following in zip(messages, [*messages[1:], None], strict=False)

@@ -66,7 +66,7 @@ class ChatMessages(UnparsedMessages):
     may_have_calls: bool = True
 
     def parse(self) -> list[Message]:
-        return [_read_message(source) for source in parse_messages(self.data)]
+        return [read_message(source) for source in parse_messages(self.data)]
 
 
 def parse_messages(data: MessageBytes) -> list[Json]:
@@ -74,7 +74,7 @@ def parse_messages(data: MessageBytes) -> list[Json]:
     return parsed
 
 
-def _read_message(source: Json) -> ChatMessage:
+def read_message(source: Json) -> ChatMessage:
     content, attachments = source.get("content"), list[object]()
     if isinstance(content, list):
         attachments += [p for p in content if isinstance(p, dict) and not (p.get("text") or p.get("type") == "text")]
