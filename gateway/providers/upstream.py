@@ -111,10 +111,13 @@ class Upstream:
             setting = "base_url" if reply.status < 400 else "credentials"
             message = f"The upstream '{self.name}' answered {reply.status}. Check its {setting} in the config."
             return ApiError(502, message, code=MISCONFIGURED, headers={"x-should-retry": "false"})
+        if reply.status == 404 and b'"error"' not in body:  # it is a web server's, and would pass for the gateway's
+            advice = "Check its base_url in the config, which usually ends in /v1"
+            failure.message = f"The upstream '{self.name}' answered 404. {advice}. It said: {failure.message}"
         if (wait := retry_after(reply.headers)) is not None:
             failure.headers = {"retry-after": str(math.ceil(wait)), "retry-after-ms": f"{wait * 1000:.0f}"}
-        if (advice := reply.headers.get("x-should-retry")) in ("true", "false"):
-            failure.headers["x-should-retry"] = advice
+        if (should_retry := reply.headers.get("x-should-retry")) in ("true", "false"):
+            failure.headers["x-should-retry"] = should_retry
         if USE_RESPONSES not in self.workarounds and "v1/responses" in failure.message:
             failure.message += f" (In the gateway's config, remove `api` from the upstream '{self.name}'.)"
         return failure

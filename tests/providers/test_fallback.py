@@ -100,6 +100,12 @@ async def test_geminis_400_for_a_bad_key_is_a_misconfigured_upstream(router, mod
     assert (await ask(router(), "two")).text == "Spare."
 
 
+async def test_only_a_web_servers_404_points_to_the_base_url(router, model):
+    model.script(web.Response(status=404, text="404 page not found"), refuse(404, "No such model."))
+    assert "Check its base_url" in (await failure(router())).message
+    assert (await failure(router())).message == "No such model."
+
+
 async def test_shortening_workarounds_and_retries_share_one_budget(router, model):
     async def attempts(*steps):
         model.seen.clear()
