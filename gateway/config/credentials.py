@@ -1,7 +1,7 @@
 """Which values are secrets. Masking a harmless one would garble results, so names and shapes decide."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from gateway.config.yaml import Place
@@ -37,6 +37,9 @@ _KNOWN_TOKEN = re.compile(  # a JWT, or a key with its issuer's prefix
 )
 _TOKEN_HEADER = re.compile(r"token|jwt|assertion|bearer|(session|oidc-data)$")
 _ID_HEADER = re.compile(r"(\bid|account|org|organi[sz]ation|project|team|tenant|workspace)$")
+_CREDENTIAL_ID = re.compile(  # an id that lets in whoever knows it
+    r"(auth|access|secret|credential|cookie|sso|sess|session([-_]?key)?)[-_]?([gu]u)?id$|^(x-)?sid$", re.IGNORECASE
+)
 _WORD = r"(?:[A-Z]?[a-z]{1,15}\d{0,4}|[A-Z]{1,5}\d{0,4}|\d{1,12})"
 _READABLE = re.compile(rf"{_WORD}(?:[-_.,;=/: ]+{_WORD})*")  # acme-corp-eu, Europe/Paris, en-US,en;q=0.9
 _LONGEST_ID = 40
@@ -85,7 +88,7 @@ def in_literal(text: str, path: Place) -> list[str]:
     return _generated(url["rest"] if (url := _URL.fullmatch(text)) else text)
 
 
-def in_forwarded(value: str, header: str, fields: Iterable[str]) -> list[str]:
+def in_forwarded(value: str, header: str, fields: Sequence[str]) -> list[str]:
     """The secrets in a client's header, which a tool puts in fields of these names. In doubt, it is one."""
     readable = _READABLE.fullmatch(value) and not _UUID.fullmatch(value)
     is_token = _SCHEME.match(value) or (_KNOWN_TOKEN.search(value) and not readable)
@@ -93,6 +96,8 @@ def in_forwarded(value: str, header: str, fields: Iterable[str]) -> list[str]:
         harmless = False
     elif any(map(is_credential_name, fields)):
         harmless = bool(readable and _PUBLIC.search(header))  # as in `Authorization: Key {tenant}:{token}`
+    elif any(map(_CREDENTIAL_ID.search, [header, *fields])):
+        harmless = bool(len(value) < _SHORT or readable or _PROSE.fullmatch(value))
     elif _ID_HEADER.search(header) and len(value) <= _LONGEST_ID:
         harmless = True
     elif _PUBLIC.search(header):

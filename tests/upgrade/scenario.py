@@ -1,8 +1,12 @@
 """The config, model and requests with which a release fills a store, and today's gateway then opens it."""
 
+import json
+
 from tests.harness.gateway import tool
 from tests.harness.model import call, calls
 from tests.harness.shop import PICK, never
+
+FORMATS = {"dd56685": 1, "ccbfabc": 2}  # each release, and the store format that it wrote
 
 # An approval is named after the request that it holds, so the API's address cannot change from run to run.
 # It is a name that never resolves, and the test's API plays its proxy.
@@ -28,19 +32,51 @@ CONFIG = {
         "ops": {"secret": "ops-secret", "admin": True},
     },
 }
+FORMAT_2_TOOLS = {
+    "get_report": tool("GET /report", {"why": "string"}),
+    "pay": tool("POST /pay", {"why": "string"}, approval={"by": "ops", "timeout": "48h", "wait": "0s"}),
+    "sign": tool("POST /sign", {"why": "string"}, approval=["ops"]),
+    "invoice": tool("POST /invoice", {"id": "string"}, dedupe={"by": "id"}),
+}
+FORMAT_2_KEYS = {
+    "clerk": {"secret": "clerk-secret", "tools": ["*"], "direct": True, "limits": {"cost": "5/month"}},
+    "jobs": {"secret": "jobs-secret", "tools": ["*"]},
+    "manager": {"secret": "manager-secret", "manage_keys": True},
+}
+AIDE = {"model": "m", "description": "Use it to refund.", "tools": "refund"}
+REPORT = {"lines": "x" * 2500, "end": "the last line"}  # too large for a run's log, so it is stored apart
 
 
-OPS = {"authorization": "Bearer ops-secret"}
+def setup(store_format, model, jobs):
+    """The tool file and the config. `jobs` gets what needs no client: background runs' prompts, and webhooks."""
+    config = CONFIG | {"upstreams": {"up": {"base_url": model.base_url}}}
+    if store_format == 1:
+        return SERVICE, config
+    config["upstreams"] |= {"jobs": {"base_url": jobs.base_url}}
+    return SERVICE | {"tools": SERVICE["tools"] | FORMAT_2_TOOLS}, config | {
+        "models": {"m": "up/m", "job": "jobs/m"},
+        "keys": CONFIG["keys"] | FORMAT_2_KEYS,
+        "agents": {"lead": {"model": "m", "agents": "aide"}, "aide": AIDE},
+        "approvals": {"webhook": {"url": f"{jobs.url}/hook", "secret": "whsec_" + "A" * 44}},
+    }
+
+
+def key(name):
+    return {"authorization": f"Bearer {name}-secret"}
 
 
 def proxy_variables(api):
     return {"http_proxy": api.url, "no_proxy": "127.0.0.1"}
 
 
-def request(words, key="app", headers=None, **fields):
+def request(words, name="app", headers=None, **fields):
     """The words are the names of the tools that the model is to call, and then a label."""
     body = {"model": "m", "messages": [{"role": "user", "content": words}], **fields}
-    return {"json": body, "headers": {"authorization": f"Bearer {key}-secret", **(headers or {})}}
+    return {"json": body, "headers": key(name) | (headers or {})}
+
+
+def response_request(words, **fields):
+    return {"json": {"model": "m", "input": words, **fields}, "headers": key("jobs")}
 
 
 ANSWERED = {
@@ -64,6 +100,25 @@ LEFT = {  # their clients leave after the write
 KILLED = request("refund killed", user="ann")  # its replica dies while the write is in flight
 HELD = request("close_account held", user="ann")  # its replica dies while it awaits approval
 
+# What only format 2 stores.
+FORMAT_2_ANSWERED = {"queued": request("pay queued", "clerk", user="ann"), "once": request("invoice once", "clerk")}
+FORMAT_2_LEFT = {
+    "large": request("get_report refund left", "clerk", user="ann"),
+    "in a sub-agent": request("aide delegated", "clerk", model="lead", user="ann"),
+}
+DIRECT = {"json": {"arguments": {"why": "direct"}}, "headers": key("clerk") | {"idempotency-key": "k6"}}
+RESPONSES = {
+    "stored": response_request("get_order stored"),
+    "finished": response_request("refund finished", model="job", background=True),
+    "waiting": response_request("refund sign waiting", model="job", background=True),
+    "killed": response_request("refund left", model="job", background=True),
+}
+LISTS = {"/v1/audit": "ops", "/v1/keys": "manager", "/v1/usage?group_by=day,key,user": "ops"}  # and who may read each
+
+
+def events(reply):
+    return [json.loads(line[5:]) for line in reply.text.splitlines() if line.startswith("data: {")]
+
 
 def scripted_model(release):
     """Each release's model words its writes differently, so only the store can keep one from being repeated."""
@@ -74,7 +129,8 @@ def scripted_model(release):
         if rest or not names:
             stalls = (release, label) == ("old", "left")
             return never(seen) if stalls else f"Done with {label}, says the {release} model."
-        made = [call(name, {"id" if name == "get_order" else "why": f"{label}, {release}"}) for name in names]
+        fixed = {"invoice": {"id": "A-1"}, "aide": {"task": "refund left"}, "get_order": {"id": f"{label}, {release}"}}
+        made = [call(name, fixed.get(name, {"why": f"{label}, {release}"})) for name in names]
         return calls(*(each | {"id": f"call_{at}"} if label == "counted" else each for at, each in enumerate(made)))
 
     return reply
