@@ -18,7 +18,7 @@ from gateway.core.reading import BAD_JSON
 from gateway.providers.chat.pattern import pattern_of
 from tests.harness.backend import eventually
 from tests.harness.gateway import QUESTION, service, tool
-from tests.harness.model import call, calls, event
+from tests.harness.model import call, calling, event
 from tests.harness.rounds import DONE, chunk, read
 
 RAW_TEXTS = st.lists(
@@ -103,7 +103,7 @@ def test_an_answered_request_is_freed_with_no_collection(serve, model, api, monk
     monkeypatch.setattr(ChatEncoder, "__init__", lambda made, *given: make(made, *given) or answers.append(ref(made)))
     api.on("*", "pong")
     gateway = serve(service(api, {"ping": tool("GET /ping")}), limits={"tokens": "1M/min"})
-    model.script(lambda seen: "Done." if seen.json["messages"][1:] else calls(call("ping")))
+    model.script(calling(call("ping")))
     gc.disable()
     try:
         for _ in range(5):

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from gateway.store.base import Claim, StoreFull
-from tests.harness.gateway import QUESTION
-from tests.harness.model import calls
+from tests.harness.gateway import second_turn
+from tests.harness.model import calling
 from tests.harness.redis import RedisServer, cluster_settings, form_cluster
 from tests.harness.shop import answer, order, refund, shop
 from tests.store.helpers import outlive
@@ -123,15 +123,15 @@ async def test_a_full_redis_evicts_content_first_and_is_then_logged_once(connect
 def test_conversations_that_would_fill_redis_fail_no_request(serve, model, api, start_redis):
     server = start_redis("maxmemory 5mb")
     api.on("GET /order", lambda _: {"notes": secrets.token_hex(50_000)})
-    model.script(lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(order()))
+    model.script(calling(order()))
     gateway = serve(shop(api, order={"max_result": "200KB"}), store=server.url, limits={"requests": "1000/min"})
     for user in range(80):
         assert answer(gateway, user=str(user))["statuses"] == ["ok"]
     assert server.client.info()["used_memory"] > 3 << 20
     assert "errorstat_OOM" not in server.client.info("errorstats")
 
-    follow_up = [*QUESTION, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "Refund it."}]
-    model.script(lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(refund()))
+    follow_up = second_turn("Done.", "Refund it.")
+    model.script(calling(refund()))
     for user, remembered in [("79", True), ("0", False)]:
         assert answer(gateway, user=user, messages=follow_up)["statuses"] == ["ok"]
         assert (b"notes" in model.seen[-1].body) == remembered
@@ -139,7 +139,7 @@ def test_conversations_that_would_fill_redis_fail_no_request(serve, model, api, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_disk_that_reads_but_cannot_write_is_not_logged_for_each_request(serve, model, api, tmp_path):
-    model.script(lambda seen: "Done." if seen.json["messages"][-1]["role"] == "tool" else calls(refund()))
+    model.script(calling(refund()))
     gateway = serve(
         shop(api), process=True, limits={"requests": "1000/min"}, keys={"a": {"secret": KEY, "tools": ["*"]}}
     )

@@ -2,7 +2,7 @@
 
 import jmespath
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gateway.tools.bounded_search import bounded_search
@@ -33,6 +33,7 @@ def result(search, *arguments):
 
 @settings(max_examples=400)
 @given(SOURCES, DATA)
+@example("join('-', @)", ["a", "b"])
 def test_both_ways_to_search_agree_with_the_library(source, data):
     expected, expression = result(jmespath.search, source, data), Expression(source)
     assert result(expression.search, data) == result(bounded_search, expression, data) == expected

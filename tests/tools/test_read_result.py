@@ -6,7 +6,7 @@ import re
 import pytest
 from aiohttp import web
 
-from tests.harness.gateway import QUESTION, service, tool
+from tests.harness.gateway import second_turn, service, stored_bytes, tool
 from tests.harness.model import call, calls
 from tests.tools.helpers import statuses
 
@@ -26,10 +26,6 @@ def shop(api):
 
 def noted_ids(model):
     return re.findall(r'read_result with id "(\w+)"', "".join(model.results()))
-
-
-def offered(request):
-    return [each["function"]["name"] for each in request["tools"]]
 
 
 def test_the_model_filters_counts_and_reads_on(serve, model, api, shop):
@@ -58,7 +54,7 @@ def test_the_model_filters_counts_and_reads_on(serve, model, api, shop):
     assert statuses(answer)[-4:] == ["invalid"] * 4
     assert len(api.seen) == 3
     own = ["rows", "log", "small"]
-    assert list(map(offered, model.requests)) == [own, own, [*own, "read_result"], [*own, "read_result"]]
+    assert [model.offered(n) for n in range(4)] == [own, own, [*own, "read_result"], [*own, "read_result"]]
 
 
 def test_only_the_same_conversation_reads_it_later_on_any_replica(serve, model, shop, tmp_path):
@@ -66,16 +62,16 @@ def test_only_the_same_conversation_reads_it_later_on_any_replica(serve, model, 
     model.script(calls(call("rows")), "Many.")
     one.ask(user="ana")
     read = call("read_result", id=noted_ids(model)[0], select="length(rows)")
-    later = [*QUESTION, {"role": "assistant", "content": "Many."}, {"role": "user", "content": "How many?"}]
+    later = second_turn("Many.", "How many?")
     model.script(calls(read), "300.")
     other.ask(user="ana", messages=later)
     assert model.results()[-1] == "300"
-    assert offered(model.requests[-2]) == offered(model.requests[1])
+    assert model.offered(-2) == model.offered(1)
 
-    for user, messages, status in (("bob", later, "ok"), ("ana", later[-1:], "ok")):
+    for user, messages in (("bob", later), ("ana", later[-1:])):
         model.script(calls(call("log")), calls(read), "No.")
-        assert statuses(other.ask(user=user, messages=messages)) == [status, "invalid"]
+        assert statuses(other.ask(user=user, messages=messages)) == ["ok", "invalid"]
 
     model.script(calls(call("rows")), calls(read), "Cached.")
     assert statuses(other.ask(user="ana", messages=[{"role": "user", "content": "Again."}])) == ["cached", "ok"]
-    assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.glob("state.db*"))
+    assert SECRET.encode() not in stored_bytes(tmp_path)
