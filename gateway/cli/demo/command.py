@@ -1,6 +1,5 @@
-"""Starts the shop and a real `toolway serve`, takes the tour, and stays up."""
+"""`toolway demo`: starts the example shop and a real `toolway serve`, shows one request, and keeps serving."""
 
-import json
 import os
 import signal
 import socket
@@ -22,28 +21,11 @@ from gateway.cli.common import PortOption, fail
 from gateway.cli.demo import stand_in
 from gateway.cli.demo.tour import Tour
 from gateway.cli.shop import create_shop
-from gateway.config.variables import escape
 
 _HOST = "127.0.0.1"
+_CONFIG = Path(__file__).with_name("gateway.yaml")
 _PACKAGED = Path(__file__).with_name("shop.yaml")  # the wheel's copy of the repository's file
 _SHOP_TOOLS = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "tools" / "shop.yaml"
-
-_AGENTS: dict[str, dict[str, object]] = {
-    "support": {
-        "instructions": "You answer the shop's customers. Hand each part of a question to an agent, all at once.",
-        "agents": ["orders", "products"],
-    },
-    "orders": {
-        "description": "Use for orders, deliveries and refunds.",
-        "instructions": "You look after the shop's orders. Look an order up before you refund it.",
-        "tools": ["*_order", "list_orders"],
-    },
-    "products": {
-        "description": "Use for prices and stock, not for orders.",
-        "instructions": "You know the shop's products.",
-        "tools": ["search_products"],
-    },
-}
 
 _INVITATION = """
 The gateway is still up. Try it:
@@ -60,6 +42,7 @@ Name "support" as the model to ask an agent, which hands tasks to the sub-agents
 "What do you sell, and where is order A-1042?" keeps both busy.
 
 Console, where further refunds wait for you: {url}/console
+The config: {config}
 The shop's tools: {tools}
 The log: {log}
 Ctrl-C stops it."""
@@ -90,7 +73,7 @@ def demo(
         who = f"{model} at {upstream}" if upstream else "a scripted stand-in, not a real one (see --upstream)"
         typer.echo(f"Gateway: {url}\nShop:    {shop}\nModel:   {who}\n\nOne request; the gateway runs the calls:\n")
         Tour(client).run(model)
-        typer.echo(_INVITATION.format(url=url, model=model, tools=_SHOP_TOOLS, log=log))
+        typer.echo(_INVITATION.format(url=url, model=model, config=_CONFIG, tools=_SHOP_TOOLS, log=log))
         if gateway.wait():
             fail(f"The gateway stopped:\n{log.read_text()[-2000:]}")
     typer.echo("\nStopped.")
@@ -126,19 +109,10 @@ def _shop() -> Iterator[str]:
 
 @contextmanager
 def _gateway(log: Path, port: int, upstream: str, model: str, shop: str) -> Iterator[subprocess.Popen[bytes]]:
-    config = {
-        "upstreams": {"demo": {"base_url": upstream, "api_key": "${UPSTREAM_API_KEY:-}"}},
-        "tools": [str(_SHOP_TOOLS)],
-        "agents": {name: agent | {"model": escape(model)} for name, agent in _AGENTS.items()},
-        "store": "sqlite:///state.db",
-        "record_content": True,  # for the console
-        "shutdown_timeout": "1s",
-    }
-    path = log.with_name("gateway.yaml")
-    path.write_text(json.dumps(config, ensure_ascii=False), encoding="utf-8")
     # -P keeps a folder named gateway, in the working directory, from being imported in place of ours.
-    command = [sys.executable, "-P", "-m", "gateway", "serve", "-c", str(path), "--port", str(port)]
-    environment = os.environ | {"SHOP_URL": shop}
+    command = [sys.executable, "-P", "-m", "gateway", "serve", "-c", str(_CONFIG), "--port", str(port)]
+    environment = os.environ | {"SHOP_URL": shop, "DEMO_UPSTREAM": upstream, "DEMO_MODEL": model}
+    environment |= {"DEMO_TOOLS": str(_SHOP_TOOLS), "DEMO_FOLDER": str(log.parent)}
     with (
         log.open("wb") as output,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment) as process,

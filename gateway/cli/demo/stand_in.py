@@ -56,7 +56,7 @@ def _next_message(request: Json) -> Json:
 
 
 def _plan(question: str) -> list[list[tuple[str, Json]]]:
-    """The calls of each round, for whichever agent is asked: look things up or hand them on, then refund."""
+    """The calls of each round, for any agent: first the lookups or sub-agents' tasks, and then any refund."""
     words = question.upper()
     first: list[tuple[str, Json]] = [("get_order", {"order_id": id}) for id in orders_in(words)]
     if not first and "ORDER" in words:

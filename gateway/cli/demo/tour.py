@@ -49,10 +49,8 @@ class Tour:
                 self._text(text)
 
     def _decide(self, approval_id: str) -> None:
-        for approval in self._gateway.get("/v1/approvals").json()["data"]:
-            if approval["id"] == approval_id:
-                request = approval["request"]
-                self._line("held", printable(f"{request['method']} {request['url']}"))
+        request = self._gateway.get(f"/v1/approvals/{approval_id}").json()["request"]
+        self._line("held", printable(f"{request['method']} {request['url']}"))
         if sys.stdin and sys.stdin.isatty():
             approve = typer.confirm(f"{_label('')}Send it?")
             reason = "The user declined it."
