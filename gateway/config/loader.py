@@ -42,6 +42,7 @@ class Loader:
 
     def __init__(self, path: Path, *, offline: bool = False) -> None:
         self._path = absolute(Path(), path)
+        self._dotenv_path = Path(".env").absolute()
         self._offline = offline
         self._main: MainFile | None = None
         self._tool_files: dict[Path, ToolFile] = {}
@@ -62,7 +63,7 @@ class Loader:
                 if main.source.is_known(("tools", index)):
                     message = f"{entry} cannot be read: {error.strerror}. Paths are relative to this file"
                     problems.append(main.source.problem(("tools", index), message))
-        if problems:  # a folder that cannot be read is not an empty one
+        if problems:  # keep the files of a folder that cannot be read, which may not be empty
             paths += [path for path in self._tool_files if path.parent not in listed]
         self._tool_files = {path: self._tool_file(path, main.dotenv) for path in dict.fromkeys(paths)}
         return self._tool_files, problems
@@ -70,7 +71,7 @@ class Loader:
     def _read_main(self) -> MainFile:
         source, files = Source(self._path), Files(self._main.files if self._main else None)
         try:
-            dotenv = read_dotenv(files, Path(".env").absolute())
+            dotenv = read_dotenv(files, self._dotenv_path)
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
             source.problems.append(Problem(Path(".env"), 1, "", f"cannot be read: {cause}"))
@@ -78,7 +79,7 @@ class Loader:
         variables, config = Variables(files, dotenv, self._offline), GatewayConfig(upstreams={})
         if (data := source.read(variables, "upstreams")) is not None:
             data["upstreams"] = data.get("upstreams") or {}
-            # Broken upstreams leave no model at all, and the keys must still be read.
+            # Invalid upstreams would fail the whole validation, and the keys must still be read.
             valid = source.validate(GatewayConfig, data) or source.validate(GatewayConfig, data | {"upstreams": {}})
             config = valid or config
             _report(source, check_gateway(config, source))

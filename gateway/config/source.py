@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +18,16 @@ from gateway.config.yaml import Node, Place, Step, YamlDocument, YamlError
 
 _M = TypeVar("_M", bound=Model)
 
-_TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")
-_SHOWN = ("description", "parameters", "examples", "cases", "instructions", "system", "options")  # to the model
+_TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")  # fields in which {name} is a template
+_SHOWN = (
+    "description",
+    "parameters",
+    "examples",
+    "cases",
+    "instructions",
+    "system",
+    "options",
+)  # fields that a model sees
 _JSON_DATA = {"arguments", "replies", "options"}  # within examples and eval files
 _OTHER_SYNTAX = re.compile(r"(Bearer )?(\$|os\.environ/|env\.)[A-Z][A-Z0-9_]{2,}")  # a shell's, LiteLLM's, Bifrost's
 # Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.
@@ -37,13 +46,15 @@ class Source:
     def problem(self, path: Place, message: str) -> Problem:
         if path and isinstance(path[-1], int) and not isinstance(self.root.find(path[:-1]).value, list):
             path = path[:-1]  # one value, written in place of a list
-        # In {api_key:sk-1}, for want of a space, the secret is part of the key.
+        # In {api_key:sk-1}, with no space after the colon, YAML makes the secret a part of the name: cut it off.
         name = ".".join(re.sub(r"^([\w-]*(?:key|secret|token|ion)[:=]).+", r"\1...", str(step)) for step in path)
         return Problem(self._shown_path, self.root.find(path).line, name, message)
 
     @property
     def _shown_path(self) -> Path:
-        return self.file.relative_to(Path.cwd()) if self.file.is_relative_to(Path.cwd()) else self.file
+        with suppress(ValueError, OSError):  # it is elsewhere, or a deploy has deleted the working directory
+            return self.file.relative_to(Path.cwd())
+        return self.file
 
     def among(self, problems: list[Problem]) -> list[Problem]:
         """The problems that are in this file."""
@@ -62,7 +73,7 @@ class Source:
         self._doubted.update(path[:length] for length in range(1, len(path) + 1))
 
     def is_known(self, path: Place) -> bool:
-        """Whether the model holds what the user meant at `path`, and neither a stand-in nor a gap."""
+        """Whether the value at `path` is the user's own: not a stand-in for a variable, nor left out as invalid."""
         return path not in self._doubted and path[:-1] not in self.faults and self._unset_above(path) is None
 
     def _unset_above(self, path: Place) -> Place | None:
@@ -125,7 +136,7 @@ class Source:
     def _fill_text(self, text: str, path: Place, section: Step, variables: Variables) -> str:
         variables.secrets.update(credentials.in_literal(written_out(text), path))
         if _OTHER_SYNTAX.fullmatch(text) and credentials.in_value(text, path):
-            self.report(path, "a variable is written ${NAME}")  # as it stands, it is a secret that anyone can guess
+            self.report(path, "a variable is written ${NAME}")  # or the text itself would be the secret
         if "${" in text:
             try:
                 template = section in _TEMPLATES or path == ("mcp", "url")
@@ -146,7 +157,7 @@ class Source:
             self.report(path, 'YAML reads {name} as a mapping; write "{name}" in quotes for a template')
 
     def validate(self, model: type[_M], data: dict[str, Any]) -> _M | None:
-        """The model of all that is valid in `data`: what is not is reported and left out."""
+        """Validates `data`. Invalid values are reported and removed, until the rest is valid."""
         left_out: list[Place] = []
         while True:
             try:
@@ -184,7 +195,7 @@ def _place(error: ErrorDetails) -> Place:
 
 
 def _replace(data: Any, path: Place, value: str | None) -> None:
-    """Set what `path` leads to, or for None remove it. Where it leads into a list or a short form, that goes whole."""
+    """Set what `path` leads to, or for None remove it. Inside a list or a short form, all of that is replaced."""
     while len(path) > 1 and isinstance(path[1], str) and isinstance(data.get(path[0]), dict):
         data, path = data[path[0]], path[1:]
     if value is None:

@@ -16,11 +16,12 @@ from gateway.api.gateway import Gateway
 from gateway.api.snapshot import Snapshot
 from gateway.audit.changes import ChangeRecorder
 from gateway.config.problem import Problem
+from gateway.config.store import StoreConfig
 from gateway.server.last_good import LastGood
 from gateway.telemetry import log
 
 RELOAD_EVERY = 0.5
-MCP_PATIENCE = 1.0  # seconds; a slower server's tools join when it is ready
+MCP_PATIENCE = 1.0  # seconds to wait for an MCP server; a slower one's tools are added once it is ready
 
 _T = TypeVar("_T")
 
@@ -31,7 +32,7 @@ class Reloader:
         self._files = files
         self._compiled = compiled
         self._retired: list[Snapshot] = []
-        self._threads = ThreadPoolExecutor(2, "reload")  # the loop's own may be busy with large requests
+        self._threads = ThreadPoolExecutor(2, "reload")  # the default executor may be busy with large requests
         snapshot = gateway.snapshot
         self._changes = ChangeRecorder(gateway.store, snapshot.keys.by_name, snapshot.settings, self._threads)
 
@@ -77,6 +78,7 @@ class Reloader:
         self._retired.append(self._gateway.snapshot)
         self._compiled = compiled
         self._gateway.use(self._files.with_keys(compiled))
+        self._gateway.store.max_content = (compiled.settings.config.store or StoreConfig()).max_content
         self._gateway.telemetry.config_loaded_at = time.time()
 
     def _publish(self, problems: list[Problem]) -> None:

@@ -120,3 +120,25 @@ def test_each_tool_file_reloads_on_its_own(serve, api, model):
 
     (folder / "shop.yaml").unlink()
     eventually(lambda: tools_of(gateway, OPS) == ["look", "extra", "feed"] and refused(gateway) == ["b.yaml"])
+
+
+def test_a_new_max_content_applies(serve, tmp_path):
+    gateway = serve(store=(url := f"sqlite:///{tmp_path}/state.db"))
+    responses = gateway.client().responses
+    first = responses.create(model="m", input="Hi")
+    gateway.edit_config(store={"url": url, "max_content": "1KB"})
+
+    def is_evicted():
+        responses.create(model="m", input="Hi")
+        return gateway.http.get(f"/v1/responses/{first.id}").status_code == 404
+
+    eventually(is_evicted)
+
+
+def test_edits_apply_after_the_working_directory_is_deleted(serve, api, tmp_path, monkeypatch):
+    (folder := tmp_path / "old-release").mkdir()
+    monkeypatch.chdir(folder)
+    gateway = serve(service(api, {"one": tool("GET /1")}), keys=KEYS)
+    folder.rmdir()
+    gateway.edit_config(service(api, {"two": tool("GET /2")}), keys={"ops": KEYS["ops"]})
+    eventually(lambda: tools_of(gateway, OPS) == ["two"] and tools_of(gateway, APP) == 401 and not refused(gateway))
