@@ -54,7 +54,7 @@ def call(
 
 
 def _settings(path: Path, tool: str, key: str | None, dry_run: bool) -> Settings:
-    """Settings with this tool alone, so only its variables are needed, and without its approval, cache and limits."""
+    """Settings with only this tool, and without its approval, cache and limits. Other variables may be unset."""
     try:
         settings, unset = load(path), []
     except ConfigError as error:

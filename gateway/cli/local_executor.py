@@ -25,7 +25,7 @@ from gateway.transport.pool import Pool
 
 @asynccontextmanager
 async def local_executor(settings: Settings, principal: Principal) -> AsyncIterator[tuple[ToolExecutor, Catalog]]:
-    """It is charged to no key's limits, and uses the config's store only for audit."""
+    """The executor and its tools. It applies no key's limits, and uses the config's store only for audit."""
     unlimited = {"keys": {}, "issuers": {}, "limits": LimitsConfig()}
     settings = replace(settings, config=settings.config.model_copy(update=unlimited))
     async with AsyncExitStack() as stack:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.common import DEFAULT_CONFIG, ConfigOption, PortOption, fail, reading
+from gateway.cli.common import DEFAULT_CONFIG, ConfigOption, PortOption, reading
 from gateway.server import process
 
 
@@ -16,7 +16,4 @@ def serve(
 ) -> None:
     """Run the gateway. Edits to its files apply while it runs."""
     with reading(config):
-        try:
-            process.serve(config, host, port, workers)
-        except process.StartupError as error:
-            fail(str(error))
+        process.serve(config, host, port, workers)

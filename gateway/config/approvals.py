@@ -38,7 +38,7 @@ class ApprovalConfig(Model):
     )
 
     def wait_for(self, timeout: float, loop_timeout: float) -> float:
-        """The approval is detached if this is less than `timeout`."""
+        """The seconds for which a run waits. The approval is detached if that is less than `timeout`."""
         if self.wait is not None:
             return self.wait
         return _DETACHED_WAIT if self.timeout and self.timeout > loop_timeout else timeout

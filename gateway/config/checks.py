@@ -65,7 +65,7 @@ def _secrets(config: GatewayConfig, source: Source) -> Findings:
 
 
 def _blank_grants(config: GatewayConfig, source: Source) -> Findings:
-    """A list whose last entry was removed would count as not set, and so grant more than before."""
+    """Refuses a grant with nothing after it: it would count as not set, so removing its last entry would widen it."""
     places = [(section, name, "models") for section in ("teams", "keys") for name in source.names(section)]
     places += [("keys", name, "tools") for name, key in config.keys.items() if key.team]
     for place in filter(source.is_blank, places):

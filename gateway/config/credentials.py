@@ -70,7 +70,7 @@ def in_variable(value: str, variable: str, path: Place) -> list[str]:
 
 
 def in_value(value: str, path: Place) -> list[str]:
-    """The secrets that its place gives away in a whole value, be it filled in or written out."""
+    """The secrets in a value, judged by the name of its field."""
     field = _field(path)
     if url := _URL.fullmatch(value):
         return _in_url(url)
@@ -82,14 +82,14 @@ def in_value(value: str, path: Place) -> list[str]:
 
 
 def in_literal(text: str, path: Place) -> list[str]:
-    """The secrets that their shape gives away in what is written out."""
+    """The secrets in text that is written in the file itself, judged by whether they look random."""
     if not _is_sent(path) or _PUBLIC.search(_field(path)):
         return []
     return _generated(url["rest"] if (url := _URL.fullmatch(text)) else text)
 
 
 def in_forwarded(value: str, header: str, fields: Sequence[str]) -> list[str]:
-    """The secrets in a client's header, which a tool puts in fields of these names. In doubt, it is one."""
+    """The secrets in a client's header, which a tool forwards in `fields`. In doubt, the value counts as one."""
     readable = _READABLE.fullmatch(value) and not _UUID.fullmatch(value)
     is_token = _SCHEME.match(value) or (_KNOWN_TOKEN.search(value) and not readable)
     if is_token or _CREDENTIAL.search(header) or _TOKEN_HEADER.search(header):
@@ -126,7 +126,7 @@ def _is_sent(path: Place) -> bool:
 
 
 def _is_placeholder(value: str, path: Place) -> bool:
-    """A local model server wants a key, but any word will do: "ollama", "EMPTY"."""
+    """Whether it is a dummy key, of the kind that local model servers accept: "ollama", "EMPTY"."""
     return value.lower() in _WORDS or (path[0] == "upstreams" and value.isalpha() and len(value) < _SHORT)
 
 
@@ -138,7 +138,7 @@ def _in_credential(value: str, field: str, path: Place) -> list[str]:
 
 
 def _bare(value: str) -> list[str]:
-    """An API may echo a credential without its scheme, or one cookie of several."""
+    """The credential without its scheme, and each cookie in it, since an API may echo just that part."""
     bare = _SCHEME.sub("", value)
     return [] if bare.lower() in _WORDS else [bare, *_cookies(value)]
 

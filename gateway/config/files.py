@@ -1,4 +1,4 @@
-"""Reads files, and remembers enough to tell when reading them again would give something else."""
+"""Reads files, and detects when their content has changed."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""From gateway.yaml and its tool files to Settings, or to one error that lists all that is wrong."""
+"""Loads gateway.yaml and its tool files as Settings, or raises one error that lists all their problems."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -28,7 +28,7 @@ def load(path: Path, *, offline: bool = False) -> Settings:
 
 
 def assemble(main: MainFile, tool_files: Collection[ToolFile], more_secrets: Iterable[str] = ()) -> Settings:
-    """The settings of these versions, less whatever is faulty in them."""
+    """Joins the files into Settings, and leaves out whatever is faulty in them."""
     sources: dict[str | None, Source] = {None: main.source}
     services = [
         service
@@ -51,7 +51,7 @@ def problems_of(file: ToolFile, keys: Collection[str], issuers: Collection[str])
 
 
 def clashes(tool_files: Collection[ToolFile], serving: Iterable[ToolFile] = ()) -> Iterator[tuple[ToolFile, Problem]]:
-    """Each second use of a tool's or service's name. A name stays with the file that is `serving` it."""
+    """Each tool or service name that another file has too. A file that is `serving` the name already keeps it."""
     homes = {(file.source.file, name) for file in serving for name in _names(file)}
     uses = [(file, name, place) for file in tool_files for name, place in _names(file).items()]
     owners: dict[tuple[str, str], Source] = {}
@@ -61,15 +61,13 @@ def clashes(tool_files: Collection[ToolFile], serving: Iterable[ToolFile] = ()) 
 
 
 def agent_clashes(settings: Settings) -> list[Problem]:
-    """Reported on both sides, so that a reload keeps the last good version of whichever file has changed."""
-    problems = []
-    for service in settings.services:
-        for name in sorted(service.tools.keys() & settings.config.agents.keys()):
-            problems.append(settings.problem(None, ("agents", name), "this name is already used for a tool"))
-            problems.append(
-                settings.problem(service.service, ("tools", name), "this name is already used for an agent")
-            )
-    return problems
+    """Names that both an agent and a tool have. Both files get the problem, since either may be the one edited."""
+    return [
+        settings.problem(file, (section, name), f"this name is already used for {other}")
+        for service in settings.services
+        for name in sorted(service.tools.keys() & settings.config.agents.keys())
+        for file, section, other in ((None, "agents", "a tool"), (service.service, "tools", "an agent"))
+    ]
 
 
 def masked(problems: Iterable[Problem], redactor: Redactor) -> list[Problem]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
 def doc(default: Any, description: str) -> Any:
-    """A field for the reference and for editors. A default that is text is given as a user would write it."""
+    """A field with a description for the reference and editors. A default in text is parsed as a user's would be."""
     return Field(default, description=description, validate_default=isinstance(default, str) and default != "")
 
 
@@ -18,7 +18,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, value: Any) -> Any:
-        """A key with nothing after it counts as not set."""
+        """Expands the short form. A field with nothing after it counts as not set."""
         if value is None:
             return {}
         if isinstance(value, dict):

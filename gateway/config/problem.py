@@ -1,4 +1,4 @@
-"""Saying what is wrong in a file. No message quotes a value, since any value may be a secret."""
+"""Error messages for the config's files. No message quotes a value, since any value may be a secret."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def nearest(wrong: str, known: Iterable[str]) -> str | None:
 
 
 def choices(wrong: str, allowed: Collection[str]) -> str:
-    """What is allowed in place of `wrong`, and the near miss."""
+    """A message that lists the allowed names, and suggests the one closest to `wrong`."""
     near = nearest(wrong, allowed)
     listed = ", ".join(list(allowed)[:_LISTED]) + (", ..." if len(allowed) > _LISTED else "")
     return (f"Did you mean '{near}'? " if near else "") + f"Allowed: {listed or 'none is defined'}"

@@ -27,7 +27,7 @@ def with_keys_of(main: MainFile, last: GatewayConfig) -> GatewayConfig:
 
 
 def _section(source: Source, section: str, new: Mapping[str, _Entry], old: Mapping[str, _Entry]) -> dict[str, _Entry]:
-    """Valid entries are taken and absent ones go. A broken one is kept, with those of its fields that are valid."""
+    """Takes the valid entries and drops the removed ones. A broken one stays, updated with its valid fields."""
     if not _is_readable(source, section):
         return dict(old)
     entries = {}
@@ -48,7 +48,7 @@ def _is_readable(source: Source, section: str) -> bool:
 
 
 def _updated(source: Source, section: str, name: str, old: _Entry, new: _Entry) -> _Entry:
-    """A field that is absent may be the one that is misspelled, so it keeps its old value, not its default."""
+    """`old` with the valid fields of `new`. An absent field keeps its old value, since it may just be misspelled."""
     fields = {field for field in new.model_fields_set if source.is_known((section, name, field))}
     secrets = {"secret", "sha256"}
     if fields & secrets and all(source.is_known((section, name, field)) for field in secrets):

@@ -17,7 +17,7 @@ MAX_ADDED = 256
 
 _SHORTEST = 4  # anything shorter is in every text, and masking it would only give it away
 _WORD = 8  # a secret shorter than this is masked only where it stands alone
-_FEW = 32  # up to so many anchors, looking for each is quicker than the index
+_FEW = 32  # with at most this many anchors, searching for each is quicker than the index
 _BLOCK = 8
 _INDEXED = 2 * _BLOCK - 1  # wherever this many bytes lie in a text, they cover one of its aligned blocks
 _ESCAPABLE = re.compile(r"[^A-Za-z0-9_-]")

@@ -1,4 +1,4 @@
-"""The validated config and tool files, and the error that says why there are none."""
+"""The validated config and tool files, and the error for invalid ones."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The small languages inside values: durations, sizes, rates, names and addresses."""
+"""Parsers and types for the files' values: durations, sizes, rates, names and addresses."""
 
 import json
 import re

@@ -1,6 +1,6 @@
 """YAML 1.2 as JSON-like data, with the line of every key.
 
-It is built straight from libyaml's events: several times quicker than a loader, whose depth has no limit.
+It is built from libyaml's events, which is several times quicker than PyYAML's loader and lets us limit the depth.
 """
 
 import re

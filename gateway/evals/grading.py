@@ -1,5 +1,6 @@
-"""Compares what a run did with what its case expects, and words each difference."""
+"""Compares what a run did with what its case expects, and describes each difference."""
 
+import math
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 
@@ -62,7 +63,7 @@ def _explain_missing(wanted: ExpectedCall, spare: Sequence[Call]) -> str:
 
 
 def _mismatches(wanted: object, got: object, path: Place) -> Iterator[str]:
-    """A mapping may have more than is wanted, and `null` is met by a field that is absent."""
+    """Describes where `got` differs. A mapping may have more fields, and `null` matches an absent one."""
     if isinstance(wanted, dict) and isinstance(got, dict):
         for name, value in wanted.items():
             if name in got or value is None:
@@ -77,7 +78,7 @@ def _mismatches(wanted: object, got: object, path: Place) -> Iterator[str]:
 
 
 def _largest_matching(fitting: list[list[int]]) -> dict[int, int]:
-    """For each call that is used, the expectation that it meets. A loose one must not take an exact one's call."""
+    """Maps calls to the expectations that they meet, by bipartite matching: a greedy choice could leave one unmet."""
     matches: dict[int, int] = {}
 
     def assign(index: int, tried: set[int]) -> bool:
@@ -95,9 +96,7 @@ def _largest_matching(fitting: list[list[int]]) -> dict[int, int]:
 
 
 def _is_ordered(fitting: list[list[int]]) -> bool:
-    reached = -1
+    reached = -1.0
     for positions in fitting:
-        if not (later := [at for at in positions if at > reached]):
-            return False
-        reached = later[0]
-    return True
+        reached = next((at for at in positions if at > reached), math.inf)
+    return reached < math.inf

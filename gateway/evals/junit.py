@@ -9,7 +9,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def junit(result: EvalResult, name: str, baseline: EvalResult | None) -> bytes:
-    """A case that fails no more often than in the baseline is skipped, so that the report agrees with the exit code."""
+    """The XML. A case that fails no more often than in the baseline counts as skipped, as for the exit code."""
     worse = {case.name for case in result.worse_than(baseline)}
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=name, tests=str(len(result.cases)))

@@ -44,7 +44,7 @@ class MockTool(Tool):
         return _MockCall(self.parameters.check(arguments), self)
 
     def reply(self, case: Case) -> Attempt:
-        """What the model would be given of the case's reply. For a job that is its last reply; for a list, its page."""
+        """The result made from the case's reply, which stands for a polled job's last reply or a list's only page."""
         if status := case.errors.get(self.name):
             text = f"HTTP {status} {responses.get(status, '')}".rstrip()
             return Attempt(failures.by_status(self.writes, status, f"{text}.", 0).result)

@@ -49,7 +49,7 @@ class CaseResult(Struct):
         return sum(trial.passed for trial in self.trials)
 
     def explanation(self) -> list[str]:
-        """Each way in which it failed, once, with what the first such trial did."""
+        """Report lines for each distinct failure, with the calls and answer of the first trial that had it."""
         failed = [trial for trial in self.trials if not trial.passed]
         lines = []
         for problems, times in Counter(tuple(trial.problems) for trial in failed).most_common():
@@ -70,6 +70,6 @@ class EvalResult(Struct):
         return {case.name: case.pass_rate for case in self.cases}
 
     def worse_than(self, baseline: "EvalResult | None") -> list[CaseResult]:
-        """A case that the baseline lacks must always pass."""
+        """The cases whose pass rate has fallen. One that the baseline lacks counts as having always passed."""
         before = baseline.rates if baseline else {}
         return [case for case in self.cases if case.pass_rate < before.get(case.name, 1)]

@@ -117,7 +117,7 @@ class _Recorder(ResponseEncoder, Responder):
         self.calls |= {call.id: CallProgress(call.id, call, 0, "returned") for call in returned}
 
     async def end(self, error: ApiError | None) -> bool:
-        # A 424 adds to its cause that a write was made, which here is not so.
+        # A 424 says that a write was made, which an eval never does, so report the error behind it.
         cause = error.__cause__ if error and error.status == 424 else None
         self.error = cause if isinstance(cause, ApiError) else error
         return True

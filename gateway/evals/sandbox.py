@@ -5,11 +5,9 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from gateway.api.compiled_config import compile_settings
 from gateway.api.gateway import Gateway
-from gateway.audit.trail import AuditTrail, WriteRecord
 from gateway.auth.grants import any_of
 from gateway.auth.key import LOCAL_KEY, Key
 from gateway.config.gateway import GatewayConfig
@@ -19,6 +17,7 @@ from gateway.config.settings import ConfigError, Settings
 from gateway.config.store import StoreConfig
 from gateway.evals.mock_tools import MockTool
 from gateway.store.open import open_store
+from gateway.telemetry import log
 from gateway.transport.pool import Pool
 
 # All that is taken from gateway.yaml. Any other field, and any that is added later, keeps its default.
@@ -58,7 +57,7 @@ def eval_key(config: GatewayConfig, name: str) -> Key:
 
 @asynccontextmanager
 async def sandbox(settings: Settings) -> AsyncIterator[Gateway]:
-    """Raises ConfigError."""
+    """A started gateway whose tools are mocks. Raises ConfigError."""
     with TemporaryDirectory() as folder:
         used = {field: value for field, value in settings.config if field in _USED}
         store = StoreConfig(url=f"sqlite:///{folder}/state.db")
@@ -67,29 +66,12 @@ async def sandbox(settings: Settings) -> AsyncIterator[Gateway]:
         catalog = compiled.catalog
         catalog.tools = {name: MockTool(tool) for name, tool in catalog.tools.items()}
         gateway = Gateway(compiled, open_store(store), pool)
-        gateway.snapshot.services.audit = _NoAudit(gateway.store, settings)
-        if search := gateway.snapshot.semantic_search:  # or a case's offer would depend on when it started
+        if search := gateway.snapshot.semantic_search:  # wait for embeddings, so that all cases get the same tools
             search.timeout = settings.config.loop.timeout
+        log.muted.add("write")  # or the log would tell of writes that were never made
         try:
             await catalog.start(_MCP_PATIENCE)  # the servers are asked only for their lists of tools
             yield gateway
         finally:
             await gateway.close()
-
-
-class _NoAudit(AuditTrail):
-    """Records nothing, so that the log does not tell of writes that were never made."""
-
-    def write(self, *_: Any, **__: Any) -> WriteRecord:
-        return _NoRecord()
-
-
-class _NoRecord(WriteRecord):
-    def __init__(self) -> None:
-        pass
-
-    async def store_intent(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        pass
+            log.muted.discard("write")

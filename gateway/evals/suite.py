@@ -1,4 +1,4 @@
-"""An eval file joined to a config: all its cases by name, and the mistakes in it."""
+"""Collects an eval file's cases, and checks them against the config's tools."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -35,7 +35,7 @@ def _example_cases(file: EvalFile, settings: Settings) -> Iterator[Case]:
 
 
 def check(file: EvalFile, settings: Settings, tools: Mapping[str, Tool]) -> Findings:
-    """A misspelt name would make a case that always fails, or under `no_calls` one that never does."""
+    """Finds mistakes, such as a misspelt tool, that would make a case always fail or always pass."""
     if not file.model:
         yield ("model",), "missing. A model or an agent; or use --model"
     if not (file.cases or file.examples):

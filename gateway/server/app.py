@@ -33,7 +33,7 @@ class App:
         self._authenticator = Authenticator(gateway.pool, gateway.store)
         table = APIRouter(lifespan=self._lifespan)
         add_routes(table)
-        self._route = AsyncExitStackMiddleware(table)  # FastAPI's endpoints need it, and it wraps nothing
+        self._route = AsyncExitStackMiddleware(table)  # FastAPI's endpoints need it, and it does not wrap `send`
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["app"] = self  # with this, the router raises its 404 and 405, and does not send them as plain text

@@ -46,7 +46,7 @@ class Connections(ServerState):
     def retire(self, grace: float) -> None:
         """From now on each reply has `Connection: close`, and a connection that is idle for `grace` is closed.
 
-        To close one sooner is to race the next request on it, which a proxy cannot safely send again.
+        Closing sooner could cut off the next request on it, which a proxy cannot safely send again.
         """
         self.lame_duck, self.keep_alive = True, grace
         for connection in self.all():
@@ -57,7 +57,7 @@ class ClientConnection(HttpToolsProtocol):
     server_state: Connections
     _receiving = False
     _due = math.inf
-    _head = 0  # bytes that the parser holds, since it last handed something on
+    _head = 0  # bytes received since the last piece of a body or the last whole request
     _unsent = 0
     _unsent_since = 0.0
 
@@ -101,13 +101,13 @@ class ClientConnection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         cycle, self._head = self.cycle, 0
-        if cycle.response_complete:  # the body of a refused request earns no time
+        if cycle.response_complete:  # the request was refused, so its body does not extend the deadline
             return
         self._due = min(self._due + len(body) / MIN_RATE, time.monotonic() + SEND_TIMEOUT)
         if cycle.body:
             cycle.body = bytearray(cycle.body) if isinstance(cycle.body, bytes) else cycle.body
             super().on_body(body)
-        else:  # a lone piece is handed on as it is, where uvicorn would copy it twice
+        else:  # the first piece is passed on as it is; uvicorn would copy it twice
             cycle.body = body  # type: ignore[assignment]
             cycle.message_event.set()
 
@@ -125,7 +125,7 @@ class ClientConnection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self.pipeline:
             super().on_response_complete()
-        elif not self.transport.is_closing():  # where uvicorn would start a timer, which `_wait` makes needless
+        elif not self.transport.is_closing():  # as uvicorn does, but without its timer, which `_wait` replaces
             self.flow.resume_reading()
         if self.cycle.response_complete and not self._receiving and not self.transport.is_closing():
             self._wait(self.server_state.keep_alive)

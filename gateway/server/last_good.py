@@ -22,8 +22,8 @@ class LastGood:
         self._latest = self._main = main
         self._tool_files = tool_files
         self._keys = main.model  # only its keys, teams and issuers count
-        self._examined: object = (main, tool_files, [])
-        self._compiled: object = (main, tool_files, main.model.keys)
+        self._examined: object = (main, tool_files, [])  # what `compile` last read, to skip it if nothing has changed
+        self._compiled: object = (main, tool_files, main.model.keys)  # and what it last compiled
 
     @classmethod
     def load(cls, path: Path, pool: Pool, *, public: bool) -> tuple["LastGood", CompiledConfig]:
@@ -38,7 +38,7 @@ class LastGood:
         if latest is not self._latest:
             self._keys = with_keys_of(latest, before)
             self._latest = latest
-        return _access(before) != _access(self._keys) or list(before.teams) != list(self._keys.teams)  # order counts
+        return _access(before) != _access(self._keys) or list(before.teams) != list(self._keys.teams)  # team order
 
     def with_keys(self, compiled: CompiledConfig) -> CompiledConfig:
         """`compiled`, with the keys, teams and issuers that were read last."""
@@ -55,7 +55,7 @@ class LastGood:
         if self._examined == (examined := (latest, on_disk, unlisted)) and not always:
             return None
         self._examined = examined
-        self.problems = [latest.source.problem((), "could not be compiled; the log says why")]  # stays if this raises
+        self.problems = [latest.source.problem((), "could not be compiled; the log says why")]  # kept on an exception
         problems, chosen, compiled = refused + unlisted, dict(on_disk), None
         for file in on_disk.values():
             problems += self._fall_back(chosen, file, problems_of(file, keys, self._keys.issuers))

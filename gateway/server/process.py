@@ -19,20 +19,16 @@ from gateway.telemetry import log
 from gateway.transport.pool import Pool
 
 
-class StartupError(Exception):
-    pass
-
-
 def serve(config_path: Path, host: str, port: int, workers: int) -> None:
-    """Serve until a signal says to stop. Raises ConfigError or StartupError if it cannot begin."""
+    """Serve until a signal says to stop. If it cannot begin, raises ConfigError or exits with a message."""
     log.install()
     public = not is_loopback(host)
     if workers == 1:
-        return _run(create_app(config_path, public=public), _listen(host, port, workers))
+        _run(create_app(config_path, public=public), _listen(host, port, workers))
+        return
     files, _ = LastGood.load(config_path, Pool(), public=public)
     if not Supervisor(partial(_work, files), _listen(host, port, workers), partial(_follow, files)).run(workers):
-        raise StartupError("The workers could not start. The log above says why.")
-    return None
+        sys.exit("The workers could not start. The log above says why.")
 
 
 def _listen(host: str, port: int, workers: int) -> socket.socket:
@@ -40,7 +36,7 @@ def _listen(host: str, port: int, workers: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
-        raise StartupError(f"Cannot listen on {host}, port {port}: {error}") from error
+        sys.exit(f"Cannot listen on {host}, port {port}: {error}")
     address = f"[{host}]" if ":" in host else host
     log.event("listening", url=f"http://{address}:{listener.getsockname()[1]}", workers=workers)
     return listener
@@ -48,7 +44,7 @@ def _listen(host: str, port: int, workers: int) -> socket.socket:
 
 def _follow(files: LastGood) -> None:
     """The supervisor follows edits too, so that a replacement worker has the last good version of a broken file."""
-    with suppress(Exception):  # the workers meet the same, and log it
+    with suppress(Exception):  # the workers get the same error, and log it
         files.read_keys()
         files.compile(Pool())
 
@@ -66,7 +62,7 @@ def _work(files: LastGood, listener: socket.socket) -> None:
 def _run(app: App, listener: socket.socket) -> None:
     gc.freeze()  # what has been loaded is there for good, and need not be walked by every collection
     gc.set_threshold(25_000)  # the default of 700 walks each request's objects several times while they are in use
-    # Once glibc has freed a block this large, it keeps twice as much for reuse. It would else give each large body's
-    # pages back to the system, and take a fault for every one of them in the next request.
+    # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it gives each large body's
+    # pages back to the system, and takes a fault for every one of them in the next request.
     bytes(16 << 20)
     Worker(app, listener).run()

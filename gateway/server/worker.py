@@ -58,7 +58,7 @@ class Worker(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        # uvicorn's own would raise the signal again at the end, and so turn a clean stop into a death.
+        # uvicorn's handler raises the signal again at the end, so a clean stop would not exit with 0.
         with on_stop_signals(self._stop):
             yield
 
@@ -68,7 +68,7 @@ class Worker(uvicorn.Server):
             self.should_exit, self._stop_requested_at = True, now
             self._grace = 0 if number == signal.SIGINT else GRACE
             self._gateway.runs.ready = False
-        elif number == signal.SIGINT and now > self._stop_requested_at + 0.2:  # not the supervisor's echo of one Ctrl-C
+        elif number == signal.SIGINT and now > self._stop_requested_at + 0.2:  # a second Ctrl-C, not the first relayed
             self._forced = True
 
     async def on_tick(self, counter: int) -> bool:
@@ -89,7 +89,7 @@ class Worker(uvicorn.Server):
         await super().shutdown()
 
     async def _stop_listening(self) -> None:
-        """Closing a socket resets the connections in its queue, whose requests have been sent: take those first."""
+        """Accepts the queued connections first: closing the socket would reset them, though their requests are sent."""
         queued = []
         for server in self.servers:
             server.close()
@@ -124,7 +124,7 @@ class Worker(uvicorn.Server):
 @contextmanager
 def on_stop_signals(stop: Callable[[int], None]) -> Iterator[None]:
     def handle(number: int, _: object) -> None:
-        # Away from a terminal, a hang-up asks for a reload, which happens by itself.
+        # With no terminal, SIGHUP conventionally asks for a reload. It is ignored, since reloads are automatic.
         if number in (signal.SIGINT, signal.SIGTERM) or on_terminal:
             stop(number)
 
@@ -139,7 +139,7 @@ def on_stop_signals(stop: Callable[[int], None]) -> Iterator[None]:
 
 
 def _raise_open_file_limit(max_runs: int) -> int:
-    """Take what the system allows, since the usual 1,024 would be used up by 500 streams. Returns the limit."""
+    """Raises the limit as far as allowed, since 500 streams would use up the usual 1,024. Returns the new one."""
     if sys.platform == "win32":
         return sys.maxsize
     import resource

@@ -17,8 +17,8 @@ import msgspec
 from gateway.telemetry.workers import exclusively
 
 MAX_TEXT = 16_000  # characters in one value
-MAX_WAITING = 4 << 20  # characters that the reader has yet to take
-MAX_BACKLOG = 64 << 20  # of those, past which callers must stop adding lines that cannot be dropped
+MAX_WAITING = 4 << 20  # characters not yet written, past which new lines are dropped
+MAX_BACKLOG = 64 << 20  # characters waiting, past which `is_far_behind` stops the writes whose lines cannot be dropped
 _GATHER = 0.05  # seconds for which lines gather, to share one system call
 _RETRY_AFTER = 1.0  # seconds, when the disk is full
 
@@ -96,6 +96,7 @@ class Writer:
 
 _writer = Writer(2)
 _redact: Callable[[str], str] = str
+muted: set[str] = set()  # events that are left out
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -117,8 +118,9 @@ def event(name: str, /, **fields: Any) -> None:
 
 
 def write(name: str, fields: dict[str, Any], *, droppable: bool = True) -> None:
-    record = {"time": datetime.now(UTC), "level": "info", "event": name, **fields}
-    _writer.add(_as_text(record) if _writer.terminal else _as_json(record), droppable)
+    if name not in muted:
+        record = {"time": datetime.now(UTC), "level": "info", "event": name, **fields}
+        _writer.add(_as_text(record) if _writer.terminal else _as_json(record), droppable)
 
 
 def dropped() -> int:
@@ -131,12 +133,12 @@ def is_far_behind() -> bool:
 
 @atexit.register
 def flush(timeout: float = 2) -> None:
-    """Wait for what was logged to be written, but not for long on a reader who has stalled."""
+    """Wait for what was logged to be written, or until `timeout` if the log's reader has stalled."""
     _writer.flush(timeout)
 
 
 def cleaned(value: Any) -> Any:
-    """The value with secrets masked and then long texts cut, so that no cut leaves the start of a secret."""
+    """Masks secrets and then cuts long texts. In the other order, a cut could leave the start of a secret."""
     if isinstance(value, dict):
         return {cleaned(str(name)): cleaned(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -152,7 +154,7 @@ def _as_json(record: dict[str, Any]) -> str:
         line = _encode(record).decode()
     except UnicodeEncodeError:  # half a surrogate pair
         return _printable_json(cleaned(record))
-    # With no escape in the line, a secret would stand in it as it is.
+    # If JSON escaped nothing, any secret appears verbatim, so one search of the whole line is enough.
     harmless = len(line) <= MAX_TEXT and "\\" not in line and line.isprintable() and _redact(line) == line
     return line if harmless else _printable_json(cleaned(record))
 

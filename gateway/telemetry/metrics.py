@@ -98,7 +98,9 @@ class Metrics:
         )
         self.refusals = Family("counter", "refusals_total", "Requests that met a full limit.", "key team limit")
         self.store_errors = Family("counter", "store_errors_total", "Round trips to the store that failed.")
-        self.waived_checks = Family("counter", "waived_checks_total", "Limit checks skipped for want of the store.")
+        self.waived_checks = Family(
+            "counter", "waived_checks_total", "Limit checks skipped while the store was unreachable."
+        )
         self.dropped_lines = Family("counter", "log_dropped_lines_total", "Log lines that could not be written.")
         self.open_runs = Family("gauge", "open_runs", "Runs in progress.")
         self.tasks = Family("gauge", "tasks", "Tasks on the event loop, which should follow the open runs.")

@@ -1,4 +1,4 @@
-"""What is known of one request. The log, metrics, traces and console are all drawn from it."""
+"""The record of one request, from which the log line, metrics, traces and the console's history are made."""
 
 import secrets
 import time
@@ -50,7 +50,7 @@ class Step(Struct, omit_defaults=True):
 
     @property
     def counted_as(self) -> str:
-        """A call's status in totals, where each sending must count once."""
+        """The status under which the call is counted, so that a call that is sent once is counted once."""
         if self.detached or self.status == "queued":
             return "duplicate" if self.reused or self.queued_earlier else "queued"
         return "duplicate" if self.reused and self.status in SENT else self.status
@@ -70,10 +70,10 @@ class Report:
     outcome: str = "ok"  # ok, replayed, client_left, limited, rejected (another 4xx) or error
     error: str | None = None  # its code
     limit: str | None = None  # the name of the limit that refused
-    reason: str | None = None  # what the limits said in refusing
+    reason: str | None = None  # the refusal's message
     background: str = ""  # the id of the response, for a run that needs no connection
-    resumed: bool = False  # such a run goes on from an earlier report
-    paused: bool = False  # and goes on in a later one
+    resumed: bool = False  # a background run that continues from an earlier report
+    paused: bool = False  # a background run that will continue in a later report
     first_token: float | None = None
     duration: float = 0
     steps: list[Step] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Report:
 
     @property
     def begins_request(self) -> bool:
-        """A background run has a report for each of its parts, and a detached call has one apart from its request."""
+        """Whether it is a request's first report. Resumed background runs and detached calls make further ones."""
         return not self.resumed and self.operation != "detached_call"
 
     @property

@@ -66,7 +66,7 @@ class Telemetry:
 
     async def metrics(self) -> tuple[bytes, str]:
         snapshot = self._snapshot()
-        self._share(snapshot)  # first, so that no counter falls when the next scrape meets another worker
+        self._share(snapshot)  # first, or a counter could fall when the next scrape reaches another worker
         return await asyncio.to_thread(exposition, chain([snapshot], self._other_workers()))
 
     def _snapshot(self) -> Snapshot:
@@ -100,7 +100,7 @@ class Telemetry:
     def _other_workers(self) -> Iterator[Snapshot]:
         for file in set(self._file.parent.glob("*.metrics")) - {self._file} if self._file else ():
             snapshot = msgspec.msgpack.decode(file.read_bytes(), type=Snapshot)
-            if time.time() - file.stat().st_mtime > _DEAD_AFTER:  # a dead worker's counts stand, but not its gauges
+            if time.time() - file.stat().st_mtime > _DEAD_AFTER:  # keep a dead worker's counters, not its gauges
                 snapshot = {
                     name: each for name, each in snapshot.items() if self._metrics.families[name].kind != "gauge"
                 }

@@ -1,4 +1,4 @@
-"""The folder through which the workers of one gateway share their metrics and take turns at the log."""
+"""The folder through which the workers of one gateway share their metrics and a lock on the log."""
 
 import os
 import tempfile
