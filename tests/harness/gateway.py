@@ -129,7 +129,6 @@ class _Server(uvicorn.Server):
 class InThread(Running):
     def __init__(self, config_path):
         self.app = create_app(config_path)
-        self.gateway = self.app.gateway
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
         super().__init__(config_path, listener.getsockname()[1])
         self._server = _Server(self.app)

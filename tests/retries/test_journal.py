@@ -71,3 +71,10 @@ def test_no_write_is_sent_while_the_store_is_unreachable(serve, model, api, redi
         with pytest.raises(openai.InternalServerError, match="store"):
             answer(gateway)
     assert api.sent("POST") == []
+
+
+def test_no_write_is_sent_while_the_store_accepts_connections_but_does_not_answer(serve, model, api, redis_server):
+    model.script(rewording)
+    with redis_server.frozen(), pytest.raises(openai.InternalServerError, match="store"):
+        answer(serve(shop(api), store=redis_server.url))
+    assert api.sent("POST") == []
