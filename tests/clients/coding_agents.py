@@ -85,15 +85,16 @@ def test_a_task_with_a_tool_of_each_and_then_a_second_turn(agent, run, model, ap
     assert model.results()[0] == refunded
 
 
+@pytest.mark.parametrize("text", ["Refunding.", None])
 @pytest.mark.parametrize(("moment", "hidden"), [("begun", False), ("ended", False), ("ended", True)])
-def test_a_cut_stream_repeats_no_write(agent, run, stage, model, api, moment, hidden):
+def test_a_cut_stream_repeats_no_write(agent, run, stage, model, api, moment, hidden, text):
     stage.tap.cut_at, stage.tap.hides_cut = getattr(agent, moment), hidden
     stalls = Gate()
 
     def reply(seen):
         """It words the write anew whenever it sees no result, so only the gateway can keep it to one."""
         if not model.results():
-            return calls(refund(f"reason {len(model.seen)}"), text="Refunding.")
+            return calls(refund(f"reason {len(model.seen)}"), text=text)
         return Say("Refunded.", pause=stalls if len(stage.tap.replies) == 1 and not hidden else None)
 
     model.script(reply)
@@ -101,3 +102,11 @@ def test_a_cut_stream_repeats_no_write(agent, run, stage, model, api, moment, hi
     assert [seen.json for seen in api.seen] == [{"why": "reason 1"}]
     assert [status for status, _ in stage.tap.replies] == [200, 200]
     assert len(model.results()) == 1
+    run("Thanks.", resume=True)
+    assert len(api.seen) == 1
+
+
+def test_an_empty_answer_repeats_no_write(run, model, api):
+    model.script(lambda seen: "" if model.results() else calls(refund(f"reason {len(model.seen)}")))
+    run("Refund the order.")
+    assert (len(api.seen), len(model.seen)) == (1, 2)

@@ -1,6 +1,7 @@
 """Requests as Claude Code sends them. tests/clients runs the program itself."""
 
 import json
+from functools import partial
 
 import anthropic
 import pytest
@@ -8,8 +9,8 @@ from aiohttp import web
 
 from tests.harness.callers import MessagesCaller
 from tests.harness.gateway import QUESTION, service, tool
-from tests.harness.model import call, calls
-from tests.harness.shop import PICK, refund, shop
+from tests.harness.model import Say, call, calls
+from tests.harness.shop import PICK, both_ways, refund, shop
 
 CUT_OFF = {
     "role": "user",
@@ -52,6 +53,24 @@ def test_the_cut_off_notice_replays_the_lost_answer_but_only_in_that_session(ser
     assert (len(api.seen), len(model.seen)) == (1, 2)
     ask([*QUESTION, INTERRUPTED, CUT_OFF], **in_session("two"))
     assert len(api.seen) == 2
+
+
+def test_a_replayed_answer_has_a_new_id_or_it_would_be_merged_into_the_one_that_was_cut_off(serve, api, model):
+    gateway, session = serve(shop(api)), {"x-claude-code-session-id": "one"}
+    create = partial(gateway.anthropic().messages.create, model="m", max_tokens=9, extra_headers=session)
+    model.script(calls(refund()), "Refunded.")
+    tools = [{"name": "pick_colour", "input_schema": {"type": "object"}}]
+    first, again = (create(messages=[*QUESTION, *added], tools=tools) for added in ([], [INTERRUPTED, CUT_OFF]))
+    assert first.id != again.id and len(api.seen) == 1
+
+
+@both_ways
+def test_an_answer_with_no_text_is_given_some_so_that_its_write_stays_in_the_history(serve, api, model, stream):
+    ask = MessagesCaller(serve(shop(api)), stream=stream)
+    model.script(calls(refund()), Say(reasoning="That is all."), "Welcome.")
+    text = ask(**in_session("one")).text
+    ask([*QUESTION, {"role": "assistant", "content": text}, {"role": "user", "content": "Ta."}], **in_session("one"))
+    assert "no answer" in text and model.results() == ['{"refund": 1}']
 
 
 @pytest.mark.parametrize(("said", "writes"), [(NOTE, 1), ({"type": "text", "text": "Again."}, 2)])

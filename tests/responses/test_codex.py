@@ -55,6 +55,22 @@ def test_a_replayed_answer_is_sent_though_its_words_were_among_those_received(st
     assert len(api.sent("POST")) == 1
 
 
+def test_a_history_with_equal_ids_is_a_retry_even_if_its_answer_seemed_to_arrive(start, api, model):
+    gateway = start(shop(api))
+    model.script(lambda seen: "Done." if model.results() else calls(refund()))
+    for id, writes in ("msg_1", 1), ("msg_1", 1), ("msg_2", 2):
+        respond(gateway, [user("Refund.") | {"id": id}], headers=CODEX, tools=[PICK], stream=True)
+        assert len(api.sent("POST")) == writes
+
+
+def test_an_answer_with_no_text_is_given_some_so_that_its_write_stays_in_the_history(start, api, model):
+    gateway, fields = start(shop(api)), {"headers": CODEX, "tools": [PICK], "stream": True, "store": False}
+    model.script(calls(refund()), "", "Welcome.")
+    _, message = respond(gateway, [user("Refund.")], **fields)["output"]
+    respond(gateway, [user("Refund."), message, user("Thanks.")], **fields)
+    assert model.results() == ['{"refund": 1}']
+
+
 def test_only_codexs_side_requests_are_offered_no_server_tools(start, api, model):
     gateway = start(shop(api))
     for headers, tools in (CODEX, []), (CODEX, [PICK]), (SESSION, []):

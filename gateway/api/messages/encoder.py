@@ -1,11 +1,12 @@
 """Encodes a run as one message, in which its rounds' blocks follow one another."""
 
+import secrets
 from collections.abc import Sequence
 
 import msgspec
 
 from gateway.api.chat.encoder import progress_entry
-from gateway.api.joined_encoder import JoinedEncoder, summed
+from gateway.api.joined_encoder import NO_ANSWER, JoinedEncoder, summed
 from gateway.api.messages.request import MessagesRequest
 from gateway.core.events import CallProgress, Envelope
 from gateway.core.messages import Json, ModelResponse, ToolCall
@@ -29,6 +30,7 @@ class MessagesEncoder(JoinedEncoder):
         super().__init__(holds_text=has_tools and request.wants_json)
         self.envelope = Envelope(request.model, API, "msg_")
         self._request = request
+        self._id_suffix = ""
         self._content: list[Json] = []
         self._progress: dict[str, CallProgress] = {}
         self._round_usage: list[Json] = []  # without sub-agents', whose conversations are their own
@@ -50,11 +52,16 @@ class MessagesEncoder(JoinedEncoder):
             self._add(write_server_result(progress))
 
     def end_round(self, response: ModelResponse) -> None:
-        self._add_round(response, None if (response.text or "").isspace() else response.text)
+        text = None if (response.text or "").isspace() else response.text
+        if self._request.session and self._progress and not (text or response.calls or self._holds_text):
+            self._add({"type": "text", "text": (text := NO_ANSWER)})
+        self._add_round(response, text)
         self._round_usage.append(write_usage(response))
 
     def restart(self) -> None:
         self._round_usage = []
+        if self._request.session:  # Claude Code would merge messages with one id into the answer that was cut off
+            self._id_suffix = secrets.token_hex(4)
         if not self._request.stream:  # nothing has been sent, so the message starts afresh
             self._texts, self._progress, self._content = [], {}, []
         super().restart()
@@ -78,7 +85,7 @@ class MessagesEncoder(JoinedEncoder):
 
     def _head(self) -> Json:
         self.envelope.adopt()
-        id = "msg_" + self.envelope.id.removeprefix("msg_")
+        id = "msg_" + self.envelope.id.removeprefix("msg_") + self._id_suffix
         return {"id": id, "type": "message", "role": "assistant", "model": self.envelope.model}
 
     def _totals(self) -> Json:

@@ -75,7 +75,8 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         self.is_codex = bool(self.session and headers.get(b"originator"))
         self.root_session = headers.get(b"session-id", b"").decode("latin-1") if self.is_codex else None
         self.received = self._take_received() if self.session else []
-        self.is_retry = bool(self.received)
+        # Codex gives each new item an id of its own, so an equal history can only be a retry.
+        self.is_retry = bool(self.received or (self.is_codex and self.items and self.items[-1].get("id")))
 
         self.response = new_response(self.fields, known)
         for name in (*_NOT_OPTIONS, "stream", "server_tools"):
