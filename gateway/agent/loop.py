@@ -64,11 +64,10 @@ class AgentLoop:
         if is_recorded := number <= len(rounds):
             response = rounds[number - 1].response
         else:
-            key = context.services.current_key(context.principal)  # grants may have changed since the last round
-            for model in (*context.parent_agents, context.request.model):
-                key.require_model(model)
+            self._require_models()
             response = await self.requester.ask(rounds, listener, must_answer=batch.must_answer)
             if response.calls:
+                self._require_models()
                 self._drop_surplus_calls(response, batch)
             elif context.agent.toolset.tools:
                 warn_of_stray_call(response, context.agent.toolset.tools, context.report.request_id)
@@ -83,6 +82,12 @@ class AgentLoop:
         if response.calls:
             await batch.run(state, resumed=is_recorded and number == len(rounds) and state.head.is_open)
         return response
+
+    def _require_models(self) -> None:
+        """Raise a 401 or 403 if the caller has lost this model, or an agent above it, while the run was going."""
+        key = self._context.services.current_key(self._context.principal)
+        for model in (*self._context.parent_agents, self._context.request.model):
+            key.require_model(model)
 
     def _drop_surplus_calls(self, response: ModelResponse, batch: ToolCallBatch) -> None:
         """Remove the calls that will neither be run nor go to the client."""

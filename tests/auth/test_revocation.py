@@ -27,7 +27,7 @@ def with_app(**changes):
     [
         ({"ops": KEYS["ops"]}, refund(), openai.AuthenticationError, "revoked"),
         (with_app(secret=APP + "2"), refund(), openai.AuthenticationError, "revoked"),
-        (with_app(models=["another"]), order(), openai.PermissionDeniedError, "may not use the model"),
+        (with_app(models=["another"]), refund(), openai.PermissionDeniedError, "may not use the model"),
     ],
     ids=["removed", "rotated", "model withdrawn"],
 )
