@@ -115,9 +115,11 @@ class _Recorder(ResponseEncoder, Responder):
 
     def finish(self, response: ModelResponse, returned: Sequence[ToolCall]) -> None:
         self.calls |= {call.id: CallProgress(call.id, call, 0, "returned") for call in returned}
+        if response.finish == "length" and not response.text:  # or a case that expects no call would pass
+            self.error = ApiError(502, "The model ran out of output tokens before it answered.")
 
     async def end(self, error: ApiError | None) -> bool:
         # A 424 says that a write was made, which an eval never does, so report the error behind it.
         cause = error.__cause__ if error and error.status == 424 else None
-        self.error = cause if isinstance(cause, ApiError) else error
+        self.error = cause if isinstance(cause, ApiError) else error or self.error
         return True

@@ -165,6 +165,10 @@ def test_a_scripted_api_error_and_a_models_error_are_both_reported(evaluate, mod
     assert result.exit_code == 1 and "No." in trial["error"] and "write was made" not in trial["error"]
     assert [made["status"] for made in trial["calls"]] == ["unknown"]
 
+    model.script(Say(reasoning="I should", finish="length"))
+    result = evaluate([{"user": "Hi", "expect": {"no_calls": "refund"}}])
+    assert result.exit_code == 1 and "ran out of output tokens" in result.stdout
+
 
 def test_examples_serve_as_cases_and_are_then_left_out(evaluate, model):
     model.script(calling(call("get_order", id="A-7")))
