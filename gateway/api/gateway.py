@@ -35,7 +35,7 @@ class Gateway:
         self.usage = Usage(store, self.calendar)
         self.history = RunHistory(store)
         self.telemetry = Telemetry(lambda: store.errors, lambda: store.waived)
-        self.approval_worker = ApprovalWorker(store, self._lend_services, self._own_report)
+        self.approval_worker = ApprovalWorker(store, lambda: self.snapshot.in_use(), self._own_report)
         self._checking: asyncio.Task[None] | None = None
 
     @property
@@ -66,34 +66,18 @@ class Gateway:
         self.snapshot.limits.prices.start_loading()
 
     def _snapshot_of(self, compiled: CompiledConfig) -> Snapshot:
-        return Snapshot(
-            compiled,
-            self.store,
-            self.pool,
-            self.heartbeat,
-            lambda: self.snapshot.services,
-            self.stored_keys,
-            self._own_report,
-        )
+        shared = self.store, self.pool, self.heartbeat, lambda: self.snapshot.services, self.stored_keys
+        return Snapshot(compiled, Services(compiled.settings, compiled.catalog, *shared), self._own_report)
 
     @contextmanager
     def _own_report(self, request_id: str = "") -> Iterator[Report]:
-        """For work that the gateway does with no client. It is recorded as a request is, if any step of it ended."""
+        """A report for work that has no client. It is recorded as a request's is, if any step of it ended."""
         report = self.telemetry.begin(request_id or new_request_id(), {})
         try:
             yield report
         finally:
             if any(step.end for step in report.steps):
                 self.record(report)
-
-    @contextmanager
-    def _lend_services(self) -> Iterator[Services]:
-        snapshot = self.snapshot
-        snapshot.users += 1
-        try:
-            yield snapshot.services
-        finally:
-            snapshot.users -= 1
 
     async def close(self) -> None:
         await asyncio.gather(self.runs.end_all(), self.approval_worker.close())

@@ -21,7 +21,7 @@ class JoinedEncoder(ResponseEncoder):
         self._rounds, self._usage = 0, {}
 
     def _is_muted(self, response: ModelResponse) -> bool:
-        """The final answer never is."""
+        """Whether to hide this round of an earlier try. The final answer is always shown."""
         if not response.calls:
             self._muted_rounds = 0
         return self._muted_rounds > 0
@@ -38,7 +38,7 @@ class JoinedEncoder(ResponseEncoder):
 
 
 def summed(total: Json, more: Json) -> Json:
-    """Counts add up and lists grow, at any depth. Of anything else, such as a signature, the latest stands."""
+    """Merge two objects, such as usages: numbers add up and lists join at any depth, and else the later value wins."""
     if not total:
         return more
     merged = dict(total)

@@ -43,11 +43,11 @@ class Endpoint(ABC):
         self._has_run = False
 
     def __await__(self) -> Generator[Any, None, None]:
-        return self._serve().__await__()
+        return self._handle().__await__()
 
     @abstractmethod
     async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
-        """Raises ApiError, or returns what stays with the client."""
+        """Parse the request and start on it, or raise ApiError. Returns a coroutine that lasts until the reply ends."""
 
     def responder_for(self, response: ResponseBody) -> PlainResponder:
         response.headers["x-request-id"] = self._report.request_id
@@ -56,11 +56,16 @@ class Endpoint(ABC):
         return PlainResponder(response, self._context.send, self.error_shape)
 
     def start(self, task: RequestTask) -> None:
-        """The request now ends when its task does, whatever becomes of the connection."""
+        """Start the task. The request now ends when that does, whatever becomes of the connection."""
         self._has_run = True
         self._context.gateway.start_run(task, self._end)
 
-    async def _serve(self) -> None:
+    def serve(self, task: RequestTask, responder: PlainResponder) -> Serving:
+        """Start the task, and tell it if its client leaves."""
+        self.start(task)
+        return responder.listen_for_disconnect(self._receive, task.client_left)
+
+    async def _handle(self) -> None:
         context, snapshot = self._context, self._snapshot
         gateway, config = context.gateway, snapshot.settings.config
         report = self._report = gateway.telemetry.begin(context.id, context.headers)
@@ -105,35 +110,22 @@ class Endpoint(ABC):
             raise
 
 
-class ModelEndpoint(Endpoint):
-    """One whose every request is a run."""
-
-    @abstractmethod
-    async def make_task(self, principal: Principal, body: bytes, report: Report) -> tuple[RequestTask, PlainResponder]:
-        """Parses the request, or raises ApiError."""
-
-    async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
-        task, responder = await self.make_task(principal, body, report)
-        self.start(task)
-        return responder.listen_for_disconnect(self._receive, task.client_left)
-
-
-class RunEndpoint(ModelEndpoint, Generic[R]):
+class RunEndpoint(Endpoint, Generic[R]):
     """What every client API that runs the loop shares. A subclass gives the parser and the encoder."""
 
     operation = "chat"
 
     @abstractmethod
     def parse(self, body: bytes) -> R:
-        """May run in a thread."""
+        """Parse the body, or raise ApiError. For a large one this runs in a thread."""
 
     @abstractmethod
     def encoder(self, request: R, key: Key, *, has_tools: bool) -> ResponseEncoder: ...
 
-    async def make_task(self, principal: Principal, body: bytes, report: Report) -> tuple[RequestTask, PlainResponder]:
+    async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
         request = await to_thread_if_large(len(body), self.parse, body)
         report.model, report.stream = request.model, request.stream
         run_request = read_run_request(self._snapshot, principal, request, self._context)
         encoder = self.encoder(request, principal.key, has_tools=bool(run_request.agent.toolset.tools))
         responder = self.responder_for(encoder)
-        return Run(run_request, self._snapshot.services, encoder, responder, report), responder
+        return self.serve(Run(run_request, self._snapshot.services, encoder, responder, report), responder)

@@ -24,7 +24,7 @@ class OpenRuns:
         return len(self._tasks)
 
     def reports(self) -> Iterator[Report]:
-        """The oldest first."""
+        """The open runs' reports, the oldest first."""
         return (request.report for request in self._tasks)
 
     def check_room(self, most: int) -> None:
@@ -34,7 +34,7 @@ class OpenRuns:
             raise ApiError(503, f"The gateway is at its max_runs of {most}.", code="overloaded", headers=_RETRY_SOON)
 
     def start(self, request: RequestTask, on_end: Callable[[], None]) -> None:
-        """A request has a task of its own, so that losing its connection cannot cancel a write in flight."""
+        """Run the request in a task of its own, so that losing its connection cannot cancel a write in flight."""
 
         async def run() -> None:
             try:

@@ -37,7 +37,7 @@ async def send_error(send: Send, error: ApiError, headers: Mapping[str, str], sh
 
 class PlainResponder(Responder):
     def __init__(self, response: ResponseBody, send: Send, error_shape: ErrorShape) -> None:
-        self._response = response
+        self.response = response
         self._send = send
         self._error_shape = error_shape
         self._left = self._sent = False
@@ -56,18 +56,18 @@ class PlainResponder(Responder):
 
     async def _send_rest(self, error: ApiError | None) -> None:
         if error:
-            await send_error(self._send, error, self._response.headers, self._error_shape)
+            await send_error(self._send, error, self.response.headers, self._error_shape)
         else:
-            await send_whole(self._send, 200, self._response.headers, self._response.body)
+            await send_whole(self._send, 200, self.response.headers, self.response.body)
 
 
 class StreamResponder(PlainResponder):
-    """Events are written by whatever made them, and a timer keeps the stream alive.
+    """Sends a stream with no task of its own: the code that makes an event sends it, and a timer sends keep-alives.
 
     sse-starlette would take four tasks a stream: a third more memory, and an eighth more CPU in a tool loop.
     """
 
-    _response: StreamEncoder
+    response: StreamEncoder
 
     def __init__(self, response: StreamEncoder, send: Send, error_shape: ErrorShape) -> None:
         super().__init__(response, send, error_shape)
@@ -81,9 +81,9 @@ class StreamResponder(PlainResponder):
             await asyncio.shield(self._flusher)
         self._sending = True
         try:
-            if not self._started and self._response.begun:
+            if not self._started and self.response.begun:
                 await self._start()
-            while events := self._unsent + self._response.take():
+            while events := self._unsent + self.response.take():
                 self._unsent = b""
                 await self._send({"type": "http.response.body", "body": events, "more_body": True})
         finally:
@@ -92,7 +92,7 @@ class StreamResponder(PlainResponder):
     def try_flush(self) -> bool:
         if self._sending or self._unsent or not self._started:
             return False
-        if events := self._response.take():
+        if events := self.response.take():
             # uvicorn's `send` runs to its end in one step, unless it first has to wait for a slow reader.
             sending = self._send({"type": "http.response.body", "body": events, "more_body": True}).__await__()
             for _ in sending:
@@ -110,7 +110,7 @@ class StreamResponder(PlainResponder):
             self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE, self._keep_alive)
 
     async def _start(self) -> None:
-        headers = _encoded(self._response.headers | _EVENT_STREAM)
+        headers = _encoded(self.response.headers | _EVENT_STREAM)
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         self._started = True
         self.expect_silence()
@@ -120,7 +120,7 @@ class StreamResponder(PlainResponder):
             await self.flush()
 
     def _keep_alive(self) -> None:
-        self._response.keep_alive()
+        self.response.keep_alive()
         self.flush_soon()
         self._timer = None
         self.expect_silence()
@@ -129,11 +129,11 @@ class StreamResponder(PlainResponder):
         self._ending = True
         if self._timer:
             self._timer.cancel()
-        if self._response.begun:
+        if self.response.begun:
             if error:
-                self._response.fail(error)
+                self.response.fail(error)
             if self._sending or self._unsent or not self._started:
                 await self.flush()
-            await self._send({"type": "http.response.body", "body": self._response.take()})
+            await self._send({"type": "http.response.body", "body": self.response.take()})
         else:
             await super()._send_rest(error)

@@ -44,8 +44,6 @@ def add_routes(table: APIRouter) -> None:
         table.include_router(routes.listings, prefix=prefix)
         table.include_router(responses.router, prefix=prefix)
     for prefix in _PREFIXES:
-        table.include_router(usage.router, prefix=prefix)
-        table.include_router(keys.router, prefix=prefix)
-        table.include_router(audit.router, prefix=prefix)
-        table.include_router(approvals.router, prefix=prefix)
+        for module in (usage, keys, audit, approvals):
+            table.include_router(module.router, prefix=prefix)
     table.include_router(console.router)

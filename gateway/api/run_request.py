@@ -13,7 +13,6 @@ from gateway.auth.principal import Principal
 from gateway.core.errors import ApiError
 from gateway.core.reading import require_utf8
 from gateway.core.request import ClientRequest
-from gateway.providers.router import Route
 
 _MAX_IDEMPOTENCY_KEY = 255
 
@@ -27,17 +26,10 @@ class RequestHead(Protocol):
     def caller(self, principal: Principal, user: str | None, header_names: Iterable[str] = ()) -> Principal: ...
 
 
-def route_for(snapshot: Snapshot, key: Key, model: str) -> Route:
-    key.require_model(model)
-    if model in snapshot.agents.configs:
-        raise ApiError(400, f"{model!r} is an agent, which can only be asked for an answer.", param="model")
-    return snapshot.router.route(model)
-
-
 def agent_for(
     snapshot: Snapshot, key: Key, model: str, wanted: list[str] | None = None, hidden: Collection[str] = ()
 ) -> Agent:
-    """`wanted` narrows its tools, and `hidden` are the names that the client's own have taken."""
+    """The agent for a model name. `wanted` narrows its tools, and `hidden` are the names of the client's own."""
     key.require_model(model)
     if model in snapshot.agents.configs:
         return snapshot.agents.of(model, key, wanted, hidden)

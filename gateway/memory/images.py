@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gateway.core.messages import Round, ToolResult
+from gateway.core.messages import Round
 
 _Part = TypeVar("_Part")
 _REMOVED = "\n[Removed to save room: only the latest images are kept.]"
@@ -30,12 +30,7 @@ def with_latest_images(history: Sequence[_Part | Round], limit: int) -> list[_Pa
         for position, result in enumerate(results):
             if result and to_remove > 0:
                 to_remove -= len(result.images) + result.images_removed
-                results[position] = _without_images(result)
+                if removed := len(result.images):
+                    results[position] = replace(result, text=result.text + _REMOVED, images=[], images_removed=removed)
         parts[at] = Round(round.response, results)
     return parts
-
-
-def _without_images(result: ToolResult) -> ToolResult:
-    if not result.images:
-        return result
-    return replace(result, text=result.text + _REMOVED, images=[], images_removed=len(result.images))

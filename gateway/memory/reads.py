@@ -20,7 +20,7 @@ _SHORTEST_LIFETIME = 24 * 3600
 
 
 class ReadNotes:
-    """A note holds only names. Unnamed end users with equal conversations share theirs, which only adds names."""
+    """Stores and finds the notes. Unnamed end users with equal conversations share theirs, which only adds names."""
 
     def __init__(self, store: Store, principal: Principal, conversation: Conversation, memory_ttl: float) -> None:
         self._store = store
@@ -42,7 +42,7 @@ class ReadNotes:
         return None
 
     async def keep(self, read: Iterable[str], text: str, returned: Sequence[ToolCall]) -> None:
-        """For an answer of `text` and `returned`, the calls whose results the client will bring."""
+        """Leave the note for an answer. `returned` are its calls to the client, whose results count as read."""
         names = sorted({*read, *(call.name for call in returned)})
         index = self._index(self._conversation.fingerprint(text, returned).words)
         with suppress(StoreError):  # without the note, the next turn's calls are held

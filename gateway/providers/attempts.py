@@ -19,7 +19,7 @@ _MAX_MESSAGE = 500
 def failure_of(
     target: str, error: ApiError, seconds: float, *, accepted: bool = False, record_content: bool = False
 ) -> Failure:
-    """`accepted`: the reply began with a 2xx, so the error's status is not one that the provider sent."""
+    """A failed attempt's record. `accepted`: the reply began with a 2xx, so the provider sent no error status."""
     fault, said = _OWN_FAULTS.get(error.code), error.message[:_MAX_MESSAGE]
     message = (said if record_content or fault else stock_start(said)) or None
     if fault:

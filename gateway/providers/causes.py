@@ -49,7 +49,7 @@ def is_account_fault(error: ApiError) -> bool:
 
 
 def _has_account_code(error: ApiError) -> bool:
-    """Only a code tells a spent budget from a rate limit, since both are a 429. Anthropic's is in `details`."""
+    """Whether a code blames the account, as a spent budget's 429 does. Anthropic's code is in `details`."""
     details = error.extra.get("details")
     codes = (error.code, error.kind, details.get("error_code") if isinstance(details, dict) else None)
     return any(code in _ACCOUNT_CODES for code in codes)
@@ -72,7 +72,7 @@ def is_timeout(error: ApiError, *, was_slow: bool) -> bool:
 
 
 def may_be_too_long(error: ApiError) -> bool:
-    """Providers word an overfull context in many ways, but refuse it with few statuses."""
+    """Whether a shorter prompt might be accepted. Providers' words for that vary, so the status is enough."""
     return (error.status in (400, 413, 422) or bool(_TOO_LONG.search(error.message))) and not is_account_fault(error)
 
 

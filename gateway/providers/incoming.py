@@ -40,7 +40,7 @@ class IdleTimeout:
 
 
 class Incoming:
-    """The idle clock runs only inside `read` and `pass_to`, so that waiting for a slow client does not count."""
+    """Reads a reply's body. The idle clock runs only in `read` and `pass_to`, so a slow client does not count."""
 
     def __init__(self, reply: Reply, idle: IdleTimeout) -> None:
         self._reply = reply

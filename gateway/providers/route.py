@@ -103,21 +103,17 @@ class _Attempts:
         self._choose_target()
 
     def _choose_target(self) -> None:
-        """One whose breaker is open comes last, since it may answer when no other does."""
+        """Move to the next target. One whose breaker is open comes last, since it may answer when no other does."""
         while self._untried and not self._untried[0].breaker.allow():
             self._postponed.append(self._untried.pop(0))
         self.target = (self._untried or self._postponed).pop(0)
         self.trials: list[Workaround] = []
-        self._failures = self._refusals = 0
+        self._failures = self._spent = 0
         self._sent = time.monotonic()
 
     @property
     def _has_spare(self) -> bool:
         return bool(self._untried or self._postponed)
-
-    @property
-    def _spent(self) -> int:
-        return self._failures * _FAILURE_COST + self._refusals * _REFUSAL_COST
 
     def revise(self, prompt: Prompt, error: ApiError, shorten: _Shorten) -> Prompt | None:
         """The prompt to send again at once, if it or the way of sending it could be changed to avoid the error."""
@@ -129,7 +125,7 @@ class _Attempts:
             if not (shorter := causes.may_be_too_long(error) and shorten()):
                 return None
             prompt = shorter
-        self._refusals += 1
+        self._spent += _REFUSAL_COST
         self._sent = time.monotonic()
         return prompt
 
@@ -156,6 +152,7 @@ class _Attempts:
 
     async def _waited_to_retry(self, error: ApiError, shown: bool) -> bool:
         self._failures += 1
+        self._spent += _FAILURE_COST
         if timed_out := causes.is_timeout(error, was_slow=time.monotonic() - self._sent > _SLOW):
             error.headers["x-should-retry"] = "false"  # or an SDK would have the answer generated twice more
         wait = causes.asked_wait(error)

@@ -73,13 +73,8 @@ class Target:
 
     def _log_failure(self, error: ApiError) -> None:
         # A fallback hides the failure from the run's own log line. The message is left out: it may quote the prompt.
-        log.event(
-            "target_failed",
-            level="warning",
-            target=self.name,
-            status=error.status,
-            code=error.code and recorded_code(error),
-        )
+        code = error.code and recorded_code(error)
+        log.event("target_failed", level="warning", target=self.name, status=error.status, code=code)
 
     async def ask(
         self, prompt: Prompt, envelope: Envelope, listener: Listener, trials: Sequence[Workaround]

@@ -123,6 +123,7 @@ class Upstream:
         return failure
 
     def _masked(self, error: ApiError) -> ApiError:
+        """The error without the config's secrets. An unknown field that holds one is left out."""
         mask = self._redactor
         return UpstreamError(
             error.status,
@@ -131,9 +132,7 @@ class Upstream:
             param=error.param and mask(error.param),
             kind=mask(error.kind),
             headers=error.headers,
-            extra={name: value for name, value in error.extra.items() if not self._holds_secret({name: value})},
+            extra=dict(
+                field for field in error.extra.items() if mask(text := msgspec.json.encode(field).decode()) == text
+            ),
         )
-
-    def _holds_secret(self, value: object) -> bool:
-        text = msgspec.json.encode(value).decode()
-        return self._redactor(text) != text

@@ -46,12 +46,12 @@ def _effort(prompt: Prompt) -> Hashable:
 
 
 def _tools_and_effort(prompt: Prompt) -> Hashable:
-    """A request that chat completions would serve must stay there, since only it has `n`, `logprobs` and audio."""
+    """Sets apart the requests that chat completions would serve, since only it has `n`, `logprobs` and audio."""
     return bool(prompt.server_tools or prompt.client_tools), _effort(prompt)
 
 
 def _chat_request(prompt: Prompt) -> Hashable:
-    """The same field from a client of another API is translated, and so must stay."""
+    """False for a client of another API, whose field of that name is translated and so must stay."""
     return isinstance(prompt.options, ChatOptions) and _tools_and_effort(prompt)
 
 
@@ -60,7 +60,7 @@ def _has_temperature(prompt: Prompt) -> bool:
 
 
 def _only_our_stream_options(prompt: Prompt) -> bool:
-    """One client's mistake in `stream_options` must not switch usage reports off for all."""
+    """False if the client set `stream_options`, since its mistake must not switch usage reports off for all."""
     return prompt.stream and client_stream_options(prompt).keys() <= {"include_usage"}
 
 

@@ -46,5 +46,5 @@ def anthropic_error(error: ApiError) -> Json:
 
 
 def error_shape_for(path: str) -> ErrorShape:
-    """For an error that comes before any endpoint."""
+    """The shape for an error that is raised before any endpoint is reached."""
     return anthropic_error if path.removeprefix("/v1").startswith("/messages") else openai_error

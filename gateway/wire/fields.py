@@ -31,7 +31,7 @@ class Fields:
             self.rest.pop(name, None)
 
     def drop_default(self, name: str, default: float) -> None:
-        """Some models refuse a field even if it has its default."""
+        """Leave out a field that has its default value, since some models refuse even that."""
         if name in self.rest and read_json(self.rest[name], float, name) == default:
             del self.rest[name]
 

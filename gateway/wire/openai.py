@@ -58,7 +58,7 @@ def write_format(format: OutputFormat) -> Json:
 
 
 def read_tool_choice(source: str | Json, api: str, read_tool: Callable[[Json, str], ClientTool]) -> ToolChoice:
-    """One that the gateway cannot read has a `fault`, and may still go to an upstream of the client's own API."""
+    """Read a `tool_choice`. An unknown form gets a `fault`, and may still go to an upstream of the client's own API."""
     native = {api: source}
     try:
         match source if isinstance(source, str) else flattened(source, "allowed_tools"):

@@ -2,50 +2,44 @@
 
 from gateway.agent.request_task import RequestTask
 from gateway.api.chat.request import SHAPES
-from gateway.api.model_endpoint import ModelEndpoint
+from gateway.api.model_endpoint import Endpoint, Serving
 from gateway.api.model_request import ModelRequest
 from gateway.api.responder import PlainResponder
-from gateway.api.run_request import route_for
+from gateway.api.snapshot import Snapshot
 from gateway.auth.principal import Principal
 from gateway.core.encoder import ResponseBody
-from gateway.core.responder import Responder
+from gateway.core.errors import ApiError
 from gateway.core.threads import to_thread_if_large
-from gateway.limits import Estimate, Meter, Tokens, estimate_tokens
+from gateway.limits import Estimate, Tokens, estimate_tokens
 from gateway.providers.embedding import embed
-from gateway.providers.router import Route
 from gateway.telemetry.report import Report
 
 
-class EmbeddingsEndpoint(ModelEndpoint):
+class EmbeddingsEndpoint(Endpoint):
     operation = "embeddings"
 
-    async def make_task(self, principal: Principal, body: bytes, report: Report) -> tuple[RequestTask, PlainResponder]:
+    async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
         request = await to_thread_if_large(len(body), ModelRequest, body, SHAPES, self._path_params.get("deployment"))
         report.model = request.model
-        principal, route = principal.for_user(request.user), route_for(self._snapshot, principal.key, request.model)
-        response, meter = ResponseBody(), self._snapshot.limits.meter(principal)
-        responder = self.responder_for(response)
-        return _Embedding(request, principal, route, meter, response, responder, report), responder
+        principal.key.require_model(request.model)
+        if request.model in self._snapshot.agents.configs:
+            raise ApiError(400, f"{request.model!r} is an agent, which can only be asked for an answer.", param="model")
+        responder = self.responder_for(ResponseBody())
+        task = _Embedding(self._snapshot, principal.for_user(request.user), request, responder, report)
+        return self.serve(task, responder)
 
 
 class _Embedding(RequestTask):
     def __init__(
-        self,
-        request: ModelRequest,
-        principal: Principal,
-        route: Route,
-        meter: Meter,
-        body: ResponseBody,
-        responder: Responder,
-        report: Report,
+        self, snapshot: Snapshot, principal: Principal, request: ModelRequest, responder: PlainResponder, report: Report
     ) -> None:
-        super().__init__(principal, meter, responder, report)
         self._request = request
-        self._route = route
-        self._body = body
+        self._route = snapshot.router.route(request.model)
+        self._response = responder.response
+        super().__init__(principal, snapshot.limits.meter(principal), responder, report)
 
     async def _work(self) -> None:
         estimated = Tokens(estimate_tokens(self._request.body))
         await self._meter.admit(Estimate(estimated.input, 0), self._route.targets)
-        self._body.headers.update(self._meter.headers)
-        _, self._body.body = await embed(self._route, self._request.fields, estimated, self._meter, self._report, 1)
+        self._response.headers.update(self._meter.headers)
+        _, self._response.body = await embed(self._route, self._request.fields, estimated, self._meter, self._report, 1)

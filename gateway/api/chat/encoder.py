@@ -113,7 +113,7 @@ def progress_entry(progress: CallProgress) -> Json:
 
 
 def _joined(message: Json, more: Json) -> Json:
-    """Texts and lists beside the content, such as reasoning, run on as they do in a stream."""
+    """Merge two rounds' extra message fields. Texts and lists, such as reasoning, are joined as in a stream."""
     merged = dict(message)
     for name, value in more.items():
         before = message.get(name)

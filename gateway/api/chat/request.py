@@ -80,5 +80,5 @@ class ChatRequest(ModelRequest, ClientRequest):
         self.unparsed, self.options = ChatMessages(messages, self.has_calls), ChatOptions(self.fields)
 
     def fingerprint(self) -> str:
-        """Of the request apart from how its response is delivered."""
+        """A digest of the request, apart from how its response is delivered."""
         return digest(read_json(self.body, Json) | {"model": self.model, "stream": None, "stream_options": None})

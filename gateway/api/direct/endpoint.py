@@ -4,11 +4,9 @@ import codecs
 
 from msgspec import Raw, Struct
 
-from gateway.agent.request_task import RequestTask
 from gateway.api.direct.request import DirectRequest, direct_tools, find_tool
 from gateway.api.direct.run import DirectEncoder, DirectRun
-from gateway.api.model_endpoint import ModelEndpoint
-from gateway.api.responder import PlainResponder
+from gateway.api.model_endpoint import Endpoint, Serving
 from gateway.api.run_request import header_text, valid_idempotency_key
 from gateway.auth.principal import Principal
 from gateway.core.reading import read_json, require_utf8
@@ -20,10 +18,10 @@ class _Body(Struct, forbid_unknown_fields=True):
     user: str | None = None
 
 
-class DirectEndpoint(ModelEndpoint):
+class DirectEndpoint(Endpoint):
     operation = "tool"
 
-    async def make_task(self, principal: Principal, body: bytes, report: Report) -> tuple[RequestTask, PlainResponder]:
+    async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
         context, toolset = self._context, direct_tools(self._snapshot, principal.key)
         tool = find_tool(toolset, self._path_params["name"])
         require_utf8(body)
@@ -35,4 +33,4 @@ class DirectEndpoint(ModelEndpoint):
             valid_idempotency_key(header_text(context.headers, b"idempotency-key")),
         )
         responder = self.responder_for(encoder := DirectEncoder())
-        return DirectRun(request, self._snapshot.services, encoder, responder, report), responder
+        return self.serve(DirectRun(request, self._snapshot.services, encoder, responder, report), responder)

@@ -32,7 +32,7 @@ class MessagesEndpoint(RunEndpoint[MessagesRequest]):
 
 
 class CountTokensEndpoint(MessagesEndpoint):
-    """No model runs, so nothing is charged."""
+    """Counts a request's tokens. No model runs, so nothing is charged."""
 
     async def accept(self, principal: Principal, body: bytes, report: Report) -> Serving:
         request = await to_thread_if_large(len(body), self.parse, body)

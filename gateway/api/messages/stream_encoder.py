@@ -103,7 +103,7 @@ class MessagesStreamEncoder(MessagesEncoder, StreamEncoder):
             super().show_response(response)
 
     def _add(self, block: Json) -> None:
-        """Clients take text and thinking only from deltas, and all but one take a server call only whole."""
+        """Stream a whole block. Clients read text and thinking only from deltas, and most read a call only whole."""
         writer, kind = self._writer, block["type"]
         if kind == "text":
             opened = writer.open({"type": kind, "text": ""})
@@ -122,7 +122,7 @@ class MessagesStreamEncoder(MessagesEncoder, StreamEncoder):
         writer.close(opened)
 
     def show_call(self, call_id: str, call: ToolCall) -> bool:
-        """With server tools, the client's calls stay open until the end, and what follows them waits.
+        """Open a block for a client's call. With server tools it stays open until the end, and later blocks wait.
 
         A client runs a call once its block is closed. If the stream then broke, it would come back with the result,
         and not with a retry that could finish the gateway's own calls.

@@ -11,7 +11,7 @@ _FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}  # which h
 
 
 class ClientCalls:
-    """Their items end only with the response, since Codex runs a call as soon as its item has ended."""
+    """Items for the client's calls. They end only with the response, since Codex runs a call once its item ends."""
 
     def __init__(self, output: Output, callees: dict[str, Callee]) -> None:
         self.upstream_items: dict[str, Json] = {}  # a Responses upstream's own item for each call, by its `call_id`

@@ -21,7 +21,7 @@ from gateway.wire.responses.input import answer_text
 
 
 class _OwnEnvelope(Envelope):
-    """The id names the stored response, so it is never an upstream's."""
+    """An envelope that never takes an upstream's id, since the id names the stored response."""
 
     def adopt(self, id: object = None, model: object = None, created: object = None) -> None:
         if not self.id:
@@ -99,12 +99,12 @@ class ResponsesEncoder(ResponseEncoder):
         self.fields |= {"incomplete_details": {"reason": reason}} if reason else {"completed_at": int(time.time())}
 
     def stop(self, error: ApiError) -> None:
-        """The run has ended with no answer."""
+        """End the response as failed or cancelled."""
         self.output.close_all()
         self.fields |= write_stop(error)
 
     def deliver(self) -> None:
-        """After `finish`, and once the response is stored: the client may refer to it as soon as it has it."""
+        """Encode the finished response. Store it first, since the client may refer to it as soon as it has it."""
         self.body = msgspec.json.encode(self.response())
 
     def _write_to(self, output: Output) -> None:
@@ -120,7 +120,7 @@ class ResponsesEncoder(ResponseEncoder):
             self.output.write(REFUSAL, response.refusal)
 
     def _cite(self, citations: Sequence[Citation]) -> None:
-        """Citations count from the start of the round's text, and go on its last message."""
+        """Annotate the round's last message. The citations' offsets count from the start of the round's text."""
         before = sum(len(answer_text([item])) for item in self.output.items[self._round_start : -1])
         for each in citations:
             if each.start >= before:

@@ -26,5 +26,4 @@ class ResponsesEndpoint(Endpoint):
         has_tools = bool(run_request.agent.toolset.tools)
         encoder = (ResponsesStreamEncoder if request.stream else ResponsesEncoder)(request, has_tools)
         responder = self.responder_for(encoder)
-        self.start(run := ResponsesRun(run_request, services, encoder, responder, report))
-        return responder.listen_for_disconnect(self._receive, run.client_left)
+        return self.serve(ResponsesRun(run_request, services, encoder, responder, report), responder)

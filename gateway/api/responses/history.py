@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from gateway.api.responses.records import ANSWERED, ResponseRecords, StoredResponse, Turn, not_found
+from gateway.api.responses.records import ANSWERED, NO_LOG, ROUNDS, ResponseRecords, StoredResponse, Turn, not_found
 from gateway.api.responses.request import ResponsesRequest
 from gateway.core.errors import ApiError
 from gateway.core.messages import Json
@@ -62,7 +62,7 @@ class HistoryLoader:
         return [token, *previous.ancestors[: _PAGE - 1]]
 
     async def _resolved(self, items: list[Json]) -> list[Json]:
-        """Only an item's first reference counts, since Vercel's SDK refers to a call and its result by one id."""
+        """Replace each reference by its item, once: Vercel's SDK refers to a call and its result by the same id."""
         references = {item["id"]: read_item_id(item) for item in reversed(items) if item["type"] == "item_reference"}
         await self._load(id.token for id in references.values())
         found = {name: self._item(name, id) for name, id in references.items()}
@@ -77,11 +77,11 @@ class HistoryLoader:
         raise not_found(name, "input", "item_not_found")
 
     async def _load(self, tokens: Iterable[str], *, needs_all: bool = True) -> bool:
-        """Returns False as soon as a needed one is missing. Only the first MAX_ANSWERS bring their tools' results."""
+        """Load responses, the first MAX_ANSWERS with their rounds. If `needs_all`, False means that one is missing."""
         wanted = [token for token in dict.fromkeys(tokens) if token and token not in self._loaded]
         for start in range(0, len(wanted), _PAGE):
-            page, with_rounds = wanted[start : start + _PAGE], len(self._loaded) < MAX_ANSWERS
-            found = await asyncio.gather(*(self._records.load(token, with_rounds=with_rounds) for token in page))
+            page, log_start = wanted[start : start + _PAGE], ROUNDS if len(self._loaded) < MAX_ANSWERS else NO_LOG
+            found = await asyncio.gather(*(self._records.load(token, log_start) for token in page))
             self._loaded |= {token: stored for token, stored in zip(page, found, strict=True) if stored}
             self._size += sum(stored.size for stored in found if stored)
             if self._size > (limit := self._records.services.config.max_body):

@@ -40,7 +40,7 @@ class _OpenPart:
 
 
 class Output:
-    """At most one message or reasoning item is being written at a time. Calls may stay open beside it."""
+    """Items, and their unsent events. One message or reasoning item is written at a time, beside any open calls."""
 
     def __init__(self, *, streams: bool, token: str = "") -> None:
         self.token = token  # the response's, which its items' ids hold
@@ -68,12 +68,12 @@ class Output:
         self.emit(f"response.{kind}", item_id=self.items[index]["id"], output_index=index, **fields)
 
     def emit_error(self, error: ApiError) -> None:
-        """OpenAI's types have the fields at the top, but its SDKs raise only for those under `error`."""
+        """Emit the error's fields twice: OpenAI's types have them at the top, but its SDKs look under `error`."""
         fields = openai_error(error)["error"] | {"code": error.code and str(error.code)}
         self.emit("error", code=fields["code"], message=error.message, param=error.param, error=fields)
 
     def emit_ending(self, response: Json) -> None:
-        """The API has no event for a cancelled response."""
+        """Emit the last event. The API has none for a cancelled response, which therefore ends as incomplete."""
         status = response["status"]
         self.emit(f"response.{'incomplete' if status == 'cancelled' else status}", response=response)
 
@@ -89,13 +89,13 @@ class Output:
         self.emit("response.output_item.done", output_index=index, item=item)
 
     def close_all(self) -> None:
-        """Whatever is still open will never be finished."""
+        """End every open item as incomplete."""
         self.end_writing({"status": "incomplete"})
         for index in sorted(self.open):
             self.close(index, {"status": "incomplete"})
 
     def write(self, kind: PartKind, text: str) -> None:
-        """Runs for every token."""
+        """Add to the text of this kind, opening its item and part if need be. This runs for every token."""
         part = self._part
         if part is None or part.kind is not kind:
             part = self._begin_part(kind)

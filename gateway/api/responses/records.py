@@ -18,7 +18,7 @@ from gateway.store.formats import FORMAT, read_stored
 from gateway.wire.responses.ids import token_of
 
 ANSWERED = ("completed", "incomplete")
-_OBJECT, _ROUNDS, _END = range(3)  # positions in the log
+_OBJECT, ROUNDS, NO_LOG = range(3)  # positions in the log
 
 
 class Owner(Struct):
@@ -31,7 +31,7 @@ class Owner(Struct):
         return cls(replace(who, user=None).id, None if who.person else who.user, digest(who.identifying_headers))
 
     def admits(self, reader: "Owner") -> bool:
-        """An app may read what it stored for any end user, unless it says that it is acting for another."""
+        """Whether `reader` may see this owner's response. An app sees any of its users', unless it names another."""
         return reader.caller == self.caller and (None in (reader.user, self.user) or reader.user == self.user)
 
 
@@ -66,17 +66,21 @@ class ResponseRecords:
         self.owner = owner
         self._store = services.store
 
-    async def load(self, token: str, *, with_rounds: bool = False) -> StoredResponse | None:
-        return await self._load(token, _ROUNDS if with_rounds else _END)
+    async def load(self, token: str, start: int = NO_LOG) -> StoredResponse | None:
+        """A response that this caller may read, with its log from `start` on."""
+        if not (token and (tail := await self._store.tail(_name(token), start)) and tail.value):
+            return None
+        turn = read_stored(tail.value, Turn)
+        return StoredResponse(turn, len(tail.value), tail.entries) if turn.owner.admits(self.owner) else None
 
     async def response(self, id: str) -> Json:
         """The response object. Raises a 404."""
-        if not (stored := await self._load(token_of(id), _OBJECT)):
+        if not (stored := await self.load(token_of(id), _OBJECT)):
             raise not_found(id)
         return msgspec.json.decode(stored.log[_OBJECT], type=Json) | {"output": stored.turn.output}
 
     async def save(self, turn: Turn, response: Json, rounds: list[Round] | None = None) -> None:
-        """An earlier try of the request may have stored its ending, which only an answer replaces."""
+        """Store the response. If an earlier try of the request has stored an ending, only an answer replaces it."""
         name, version, encode = _name(token_of(response["id"])), "", msgspec.json.encode
         head = encode(structs.replace(turn, output=response["output"], status=response["status"]))
         hides_something = rounds and (len(rounds) > 1 or rounds[0].results)
@@ -91,12 +95,6 @@ class ResponseRecords:
         if (stored := await self.load(token)) and stored.turn.in_memory:
             await self._store.enter(*stored.turn.in_memory, None, 0)
         await self._store.put(_name(token), None, 0)
-
-    async def _load(self, token: str, start: int) -> StoredResponse | None:
-        if not (token and (tail := await self._store.tail(_name(token), start)) and tail.value):
-            return None
-        turn = read_stored(tail.value, Turn)
-        return StoredResponse(turn, len(tail.value), tail.entries) if turn.owner.admits(self.owner) else None
 
 
 def _name(token: str) -> str:

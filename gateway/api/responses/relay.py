@@ -13,7 +13,7 @@ _is_event_name = re.compile(r"response\.[\w.]+").fullmatch
 
 class Relay:
     def __init__(self, output: Output, calls: dict[str, Json], *, shows_text: bool) -> None:
-        """Tool calls are not relayed: the upstream's item for each is put in `calls`, by its `call_id`."""
+        """`calls` is filled with the upstream's item for each tool call, by its `call_id`. ClientCalls shows those."""
         self._output = output
         self._calls = calls
         self._shows_text = shows_text

@@ -84,7 +84,7 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         self.options = ResponsesOptions(self.fields)
 
     def set_history(self, items: list[Json], stored: Container[str]) -> None:
-        """`items` are the whole conversation's, some of them from the responses whose tokens are in `stored`."""
+        """Read the whole conversation's items. `stored` has the tokens of the responses that some came from."""
         require_results(items)
         if stored:  # limits estimate a prompt from the body
             self.body = msgspec.json.encode([self.fields, self._known.get("tools"), items])
@@ -111,7 +111,7 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         return without_credentials(tools) != tools or self.items_to_store != self.items
 
     def fingerprint(self) -> str:
-        """Of the request apart from how it is delivered. In a session, only the history counts."""
+        """A digest of the request, apart from how it is delivered. In a session, only the history counts."""
         if self.session:
             return digest(self.session, self.is_background, self.model, self.previous_id, self.items)
         return digest("responses", read_json(self.sent, Json) | {"stream": None, "stream_options": None})

@@ -74,7 +74,7 @@ async def input_items(
 
 
 def _listed(item: Json) -> Json:
-    """A list has no short form of a message."""
+    """The item as `/input_items` shows it, where a message's content is never a plain string."""
     if item["type"] == "message" and isinstance(text := item["content"], str):
         kind = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
         item = item | {"content": [{**kind, "text": text}]}

@@ -119,7 +119,7 @@ def _on_budget(effort: str, max_tokens: int | None) -> Json | None:
 
 
 def _began_without_thinking(messages: list[Json]) -> bool:
-    """Thinking on a budget cannot start within a tool loop that another model, or a client's history, opened."""
+    """Whether the current tool loop opened with no thinking. Thinking on a budget cannot start in such a loop."""
     messages = [message for message in messages if message["role"] != "system"]
     at = len(messages) - 1
     while at > 0 and messages[at]["content"][0].get("type") == "tool_result":

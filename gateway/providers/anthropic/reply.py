@@ -119,7 +119,7 @@ class AnthropicReader(BlockReader):
         self._update(message)
 
     def _update(self, fields: Json) -> None:
-        """Each count in the usage is a running total, and one that an event leaves out keeps its value."""
+        """Merge an event's fields into the message. Usage counts are running totals, and a missing one stays."""
         counts = present(**msgspec.convert(fields.get("usage") or {}, Json))
         self._message |= present(**fields) | {"usage": self._message["usage"] | counts}
 

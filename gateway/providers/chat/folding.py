@@ -45,7 +45,7 @@ def _fold_field(name: str, values: list[Any]) -> Any:
 
 
 def _fold_details(items: list[Any]) -> list[Json]:
-    """A block of reasoning comes in pieces that share a type and an index. An encrypted one comes whole."""
+    """Join the pieces of each block of reasoning, which share a type and an index. An encrypted block comes whole."""
     blocks: list[list[Json]] = []
     open_blocks: dict[str, list[Json]] = {}
     for item in items:

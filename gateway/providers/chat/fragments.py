@@ -63,7 +63,7 @@ class _Draft(Struct):
 
 
 class Assembler:
-    """A call is announced with its first arguments, or when the model moves on, since a name may come in pieces."""
+    """Builds calls from fragments. A name may come in pieces, so a call is announced only once something follows it."""
 
     def __init__(self) -> None:
         self._calls = CallBuilder()

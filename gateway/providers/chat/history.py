@@ -78,7 +78,7 @@ class HistoryWriter:
                 self._add(message)
 
     def _answer(self, response: ModelResponse) -> Json:
-        """Reasoning, and the unknown fields of calls, go back only to the upstream that made them."""
+        """A round's assistant message. Reasoning and calls' unknown fields go only to the upstream that made them."""
         is_own, text = response.upstream == self._upstream, response.text
         message: Json = {"role": "assistant", "content": text or (self._profile.no_text if response.calls else "")}
         if state := is_own and response.provider_state:

@@ -51,7 +51,7 @@ class TranslatingAdapter(Adapter):
         return reader.response()
 
     def drop_stale_reasoning(self, refusal: ApiError, prompt: Prompt) -> bool:
-        """Signed reasoning goes stale when the account, the system prompt, the tools or an earlier message changes.
+        """Drop signed reasoning that was refused, as happens when the account, the tools or an earlier message changes.
 
         It is taken out of the responses themselves, so that the run's later rounds are not refused as well.
         """

@@ -90,5 +90,5 @@ def write_server_result(progress: CallProgress) -> Json:
 
 
 def _input(call: ToolCall) -> Raw:
-    """On one line, for the sake of a stream. In JSON, a line break can only be spacing."""
+    """The call's arguments on one line, as a stream needs. In JSON, a line break can only be spacing."""
     return Raw(call.arguments.replace("\n", " ").replace("\r", " ") if is_object(call.arguments) else "{}")

@@ -40,7 +40,7 @@ def narrowed(schema: Any) -> Any:
 
 
 def can_be_strict(schema: object) -> bool:
-    """Anthropic enforces every format. OpenAI does so only if its objects are closed and have no optional field."""
+    """Whether OpenAI can enforce the schema, which takes objects that are closed and have no optional field."""
     if not isinstance(schema, dict):
         return not isinstance(schema, list) or all(map(can_be_strict, schema))
     match schema:

@@ -16,7 +16,7 @@ MessageBytes = bytes | memoryview  # the JSON of one or more messages, joined by
 
 
 class _Function(Struct):
-    """Of a call, or of a custom call."""
+    """The `function` or `custom` field of a call."""
 
     name: str
     arguments: str | Json | None = None
@@ -105,7 +105,7 @@ def _read_part(part: Json, place: str) -> Part:
 
 
 def write_message(message: Message, place: str) -> Json:
-    """A chat client's own message changes only in its calls and their ids."""
+    """The message as JSON. A chat client's own changes only in its calls and their ids."""
     if isinstance(message, ChatMessage):
         written = {name: value for name, value in message.source.items() if not (name == "tool_calls" and value)}
         calls = [call.extra | present(id=call.id or None) for call in message.calls]

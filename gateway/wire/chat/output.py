@@ -17,7 +17,7 @@ def write_envelope(envelope: Envelope, kind: str) -> Json:
 
 
 def read_output(text: str, raw: bytes, message: Json) -> Delta:
-    """`message` is a completion's message or a chunk's delta."""
+    """The reasoning, refusal and citations in a completion's message or a chunk's delta, beside its text."""
     reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "")
     delta = Delta(text, raw, reasoning, str(message.get("refusal") or ""))
     for note in notes if isinstance(notes := message.get("annotations"), list) else ():

@@ -47,7 +47,7 @@ class AnswerMessage(Message):
 
 
 def read_messages(items: list[Json], stored: Container[str]) -> Iterator[Message]:
-    """`stored` has the tokens of responses that are known whole, and so never run on into the next."""
+    """Output items in a row form one answer, except that a response in `stored` ends where its items do."""
     answer: list[Json] = []
     token, native_calls = "", set()
     for item in items:
@@ -90,8 +90,8 @@ def _answer(items: list[Json], token: str) -> Message:
     server_calls = [ToolCall(read_item_id(item).origin, "", "") for item in items if _is_server_call(item)]
     items = [item for item in items if not _is_server_call(item)]
     # An upstream takes reasoning back only whole and with the item that followed it, and that item's id only with it.
-    reasoning = [item for item in items if item["type"] == "reasoning"]
-    keeps_reasoning = bool(reasoning) and not server_calls and all(map(_holds_its_reasoning, reasoning))
+    reasoning = [item.get("encrypted_content") or item.get("content") for item in items if item["type"] == "reasoning"]
+    keeps_reasoning = bool(reasoning) and all(reasoning) and not server_calls
     blocks: list[Json] = []
     calls: list[ToolCall] = []
     for item in items:
@@ -111,10 +111,6 @@ def _answer(items: list[Json], token: str) -> Message:
 
 def _is_server_call(item: Json) -> bool:
     return item["type"] == "mcp_call" and is_relayed(read_item_id(item).origin)
-
-
-def _holds_its_reasoning(item: Json) -> bool:
-    return bool(item.get("encrypted_content") or item.get("content"))
 
 
 def _call(item: Json) -> ToolCall:

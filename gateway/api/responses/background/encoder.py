@@ -41,7 +41,7 @@ class JobEncoder(ResponsesStreamEncoder):
             super().show_progress(progress)
 
     def show_failures(self) -> None:
-        """Failures are held until the run goes on or ends: a call that a pause cut off looks failed, but is resumed."""
+        """Show the failed calls. They were held back, since a call that a pause cuts off looks failed but resumes."""
         while self._failures:
             super().show_progress(self._failures.pop(0))
 

@@ -29,7 +29,7 @@ _CANCEL_TIMEOUT = 30
 
 
 class Submission(Struct):
-    """The request, with no credential. It stands in for the request's head when the job is resumed."""
+    """A job's request, without credentials. It serves as the `RequestHead` when the job is resumed."""
 
     body: bytes  # empty if it cannot be resumed
     headers: dict[bytes, bytes]  # those that the gateway reads
@@ -111,19 +111,19 @@ class Job:
         return await self._write([], worker=self._store.new_id(), awaiting=[], takeovers=takeovers)
 
     async def check(self) -> None:
-        """As its owner: refresh the head, or raise JobLost."""
+        """Refresh the head. Raises JobLost if this worker no longer owns the job."""
         head, version = self.head, self._version
         if await self.read() is None or self.head.worker != head.worker:
             self.head, self._version = head, version
             raise JobLost
 
     async def append(self, events: bytes, **changes: Any) -> None:
-        """As its owner: store events and changes to the head, or raise JobLost."""
+        """Store events and changes to the head. Raises JobLost if this worker no longer owns the job."""
         while not await self._write([events] if events else [], **changes):
             await self.check()
 
     async def end(self, response: Json) -> None:
-        """As its owner, once the response is stored: add the events that lead to it."""
+        """Store the last events, and take the job off the queue. Its response must be stored already."""
         self.output.catch_up(response["output"])
         self.output.emit_ending(response)
         await self.append(self.output.take(), ended=True)
@@ -131,7 +131,7 @@ class Job:
         await delete_long_results(self._store, self.submission.journal)  # or they would outlast a deleted response
 
     async def cancel(self) -> None:
-        """Returns once the run has ended, so that its output shows every write that it made."""
+        """Cancel the job and wait for its run to end, so that its output shows every write that it made."""
         while await self.read() is not None and not (self.head.cancelled or self.head.ended):
             await self._write([], cancelled=True)
         if not self.head.worker:

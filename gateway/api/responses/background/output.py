@@ -17,7 +17,7 @@ def split_events(entries: Iterable[bytes]) -> list[bytes]:
 
 class JobOutput(Output):
     def restore(self, events: list[bytes]) -> None:
-        """An item that is still being written comes back without its text."""
+        """Rebuild the items from stored events. One that was still being written comes back without its text."""
         self.sequence = len(events)
         for frame in events:
             if frame.startswith((b"event: response.output_item.", b"event: response.mcp_call")):

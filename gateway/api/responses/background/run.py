@@ -1,4 +1,4 @@
-"""One worker's time with a job: it runs the loop and stores its events, until the run ends or must pause."""
+"""Runs a job's loop in this worker and stores its events, until the run ends or must pause."""
 
 import asyncio
 import time

@@ -1,7 +1,7 @@
 """Resumes the jobs that fall due: their worker has died or stopped, or their approvals have ended."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from gateway.agent.endings import note_ending
 from gateway.api.gateway import Gateway
@@ -51,7 +51,7 @@ class JobWorker:
                     is_busy = await self._queue.poll()
 
     async def _handle(self, member: str) -> float | None:
-        """A job is queued under its token until it ends. An approval that ends queues it too, with a suffix."""
+        """Resume a due job, and say when it is due again. `member` is its token, plus _WOKEN if an approval ended."""
         token, is_woken = member.removesuffix(_WOKEN), member.endswith(_WOKEN)
         job = Job(self._gateway.snapshot.services, token)
         if not await job.load() or job.head.ended or (is_woken and job.head.worker):
@@ -97,24 +97,16 @@ class JobWorker:
             gateway.record(report)
 
     async def _resume(self, job: Job, report: Report, created: int) -> None:
-        """Under the config and the key's grants of this moment."""
+        """Start the job's run again, under the config and the key's grants of this moment."""
         gateway, snapshot, submission = self._gateway, self._gateway.snapshot, job.submission
-        job.services, body = snapshot.services, submission.body
-        snapshot.users += 1
-        try:
+        with ExitStack() as ending:
+            job.services, body = ending.enter_context(snapshot.in_use()), submission.body
             principal = Principal(snapshot.keys.current(submission.key, submission.person), person=submission.person)
             request = await to_thread_if_large(len(body), ResponsesRequest, body, submission.headers)
             run_request = await prepare_run(snapshot, principal, request, submission)
-        except BaseException:
-            snapshot.users -= 1
-            raise
-
-        def on_end() -> None:
-            snapshot.users -= 1
-            gateway.record(report)
-
-        encoder = JobEncoder(request, bool(run_request.agent.toolset.tools), job, created)
-        gateway.start_run(JobRun(job, run_request, encoder, Responder(), report), on_end)
+            encoder = JobEncoder(request, bool(run_request.agent.toolset.tools), job, created)
+            ending.callback(gateway.record, report)
+            gateway.start_run(JobRun(job, run_request, encoder, Responder(), report), ending.pop_all().close)
 
 
 def _require_resumable(job: Job) -> None:
