@@ -56,8 +56,8 @@ class JobWorker:
         job = Job(self._gateway.snapshot.services, token)
         if not await job.load() or job.head.ended or (is_woken and job.head.worker):
             return None
-        if job.head.worker and self._is_running_here(job):  # a stall has made its renewal late
-            return LEASE
+        if job.head.worker and response_id(token) in (report.background for report in self._gateway.runs.reports()):
+            return LEASE  # it is running here, and a stall has made its renewal late
         if not job.head.cancelled and await self._awaits_approval(job):
             return None if is_woken else _RECHECK
         await job.due_in(LEASE)
@@ -65,9 +65,6 @@ class JobWorker:
             with suppress(JobLost):
                 await self._take_over(job)
         return None if is_woken else LEASE
-
-    def _is_running_here(self, job: Job) -> bool:
-        return response_id(job.token) in (report.background for report in self._gateway.runs.reports())
 
     async def _awaits_approval(self, job: Job) -> bool:
         approvals = self._gateway.approvals
