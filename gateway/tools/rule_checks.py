@@ -42,7 +42,9 @@ def rule_flaws(tool: ServiceTool, settings: Settings) -> Iterator[Flaw]:
 
 
 def _has_schema(tool: ServiceTool) -> bool:
-    """Whether the tool file has the tool's schema, which for MCP may come from the server instead."""
+    """Whether the tool file has a valid schema for the tool. For MCP, it may come from the server instead."""
+    if any(place[:1] == ("parameters",) for place, _ in tool.flaws):
+        return False
     return not tool.service.mcp or "parameters" in tool.config.model_fields_set
 
 
@@ -60,7 +62,7 @@ def _condition_flaws(condition: str, tool: ServiceTool) -> Iterator[str]:
             yield f"{root} is neither `arguments` nor `caller`; write arguments.{root}, or '{root}' for text"
         elif root == "caller" and rest and rest[0] not in _CALLER:
             yield f"caller has no {rest[0]}; it has {', '.join(_CALLER)}"
-        elif root == "arguments" and rest and rest[0] not in arguments and _has_schema(tool):
+        elif root == "arguments" and rest and _has_schema(tool) and rest[0] not in arguments:
             yield f"there is no argument {rest[0]}{near_miss(rest[0], arguments)}"
 
 

@@ -28,6 +28,12 @@ Q = schema(q="string")
         ({"parameters": schema(q={"$ref": "#/$defs/gone"})}, "parameters", "does not exist"),
         ({"parameters": schema(q="array")}, "parameters.properties.q", "no items"),
         ({"parameters": schema(["qq"], q="string")}, "parameters.required", "did you mean q?"),
+        ({"parameters": Q | {"required": True}, "dedupe": {"by": "q"}}, "parameters.required", "not a valid"),
+        (
+            {"parameters": {"properties": [{"q": "string"}]}, "approval": {"by": "caller", "if": "arguments.q"}},
+            "parameters.properties",
+            "not a valid",
+        ),
         ({"parameters": {"q": {"type": "string"}}}, "parameters.q", "under properties"),
         ({"parameters": {"type": "string"}}, "parameters.type", "are an object"),
         ({"parameters": Q | {"oneOf": [{"required": ["q"]}]}}, "parameters.oneOf", "at the top"),
