@@ -40,7 +40,10 @@ class RequestTask(ABC):
     async def run(self) -> None:
         delivered = False
         try:
-            error = await self._conclude(self._interruption or await self._try_work())
+            try:
+                error = await self._conclude(self._interruption or await self._try_work())
+            except Exception as failure:  # or the client would wait for a response that never ends
+                error = as_api_error(failure)
             if freeing := self._meter.close():
                 await freeing  # or the client's next request could find its own slot taken
             if not await self._responder.end(error):
