@@ -143,6 +143,8 @@ class Run(RequestTask):
                 await ownership.join()
                 if ownership.state.rounds and not self._report.resumed:
                     self._report.outcome, self._encoder.headers["idempotent-replayed"] = "replayed", "true"
+                elif self._encoder.headers.pop("idempotent-replayed", None):  # the run that it followed is gone
+                    self._report.outcome = "ok"
                 if not call_ids.issued:
                     call_ids.run_id = ownership.state.head.id
                 self._encoder.restart()

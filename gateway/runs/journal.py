@@ -19,6 +19,7 @@ from gateway.store.formats import read_stored
 
 _LARGE = 2000  # characters, above which a result is stored apart
 _START = 500  # characters of such a result that the log keeps
+_FOLLOWED_FOR = 60  # seconds within which a follower finds that a journal is gone
 _decode_entry = msgspec.json.Decoder(LogEntry).decode
 
 
@@ -46,6 +47,11 @@ async def delete_long_results(store: Store, name: str) -> None:
     await asyncio.gather(
         *(store.put(each.whole, None, 0) for each in entries if type(each) is CallEnded and each.whole)
     )
+
+
+async def changed_nothing(store: Store, state: RunState) -> bool:
+    """Whether a run whose journal is gone made no write, given the last that was seen of it."""
+    return not state.writes or bool(await store.get(f"unwritten:{state.head.owner}"))
 
 
 class Journal:
@@ -100,7 +106,10 @@ class Journal:
             self._stored, self._saves_made = length, asked
 
     async def delete(self) -> None:
+        """For a run that changed nothing. A follower may last have seen a write on its way, so that is noted first."""
         async with self._lock:
+            if any(type(each) is CallEnded and each.result and each.result.write for each in self.state.log):
+                await self._store.put(f"unwritten:{self.state.head.owner}", b"1", _FOLLOWED_FOR)
             with suppress(Superseded):
                 await self._fenced(partial(self._store.put, self.name, None, 0))
 

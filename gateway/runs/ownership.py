@@ -25,7 +25,7 @@ from gateway.core.events import Envelope
 from gateway.runs import format1
 from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity, journal_name
-from gateway.runs.journal import Journal, Superseded
+from gateway.runs.journal import Journal, Superseded, changed_nothing
 from gateway.runs.retries.detector import RetryDetector
 from gateway.runs.retries.errors import PossibleDuplicate, invites_retry
 from gateway.runs.retries.table import MARKED_WINDOW
@@ -165,7 +165,8 @@ class Ownership:
 
     async def join(self) -> None:
         """After Superseded: take the other run over, or follow it from its first round, or start afresh without it."""
-        assert self._to_join
+        if not self._to_join:  # `poll` has found the run gone, and has started afresh
+            return
         self._on_wait()
         if self._detector:
             await self._detector.unlist()
@@ -230,7 +231,7 @@ class Ownership:
 
     async def _start_afresh(self, replaces: str = "") -> None:
         """Give up joining, and begin a new run as if the try had just arrived."""
-        if self.state.writes:
+        if not await changed_nothing(self._store, self.state):
             raise StoreError("it has lost the journal of a run that wrote")
         self._adopt(RunState(Head(secrets.token_hex(12))), following=False)
         self._to_join, self._has_claimed = None, False

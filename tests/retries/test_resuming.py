@@ -8,6 +8,7 @@ import pytest
 from gateway.core.call_ids import provider_id
 from tests.harness import shop as shopping
 from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.gateway import QUESTION
 from tests.harness.model import Say, call, calls, event
 from tests.harness.retries import KEYED, REFUSAL, RETRY, idle, rewording, wordings
 from tests.harness.shop import PICK, held, never, order, refund, shop
@@ -63,6 +64,46 @@ def test_a_retry_resumes_a_run_whose_client_left_during_a_write(pair, model, api
     idle(second)
     answer(first)
     assert len(api.sent("POST")) == 2, "once it has been answered, the same request is a new intent"
+
+
+def following(gateway, headers):
+    """A streamed retry, read as far as the call that the earlier try is making."""
+    chunks = gateway.client().chat.completions.create(
+        model="m", messages=QUESTION, user="ann", stream=True, extra_headers=headers
+    )
+    next(chunk for chunk in chunks if "server_tool_calls" in chunk.to_dict())
+    return chunks
+
+
+@pytest.mark.parametrize("headers", [{}, KEYED], ids=["unkeyed", "keyed"])
+@pytest.mark.parametrize("joins_during", ["write", "model"])
+def test_a_retry_runs_afresh_if_the_run_that_it_follows_fails_without_a_write(
+    serve, model, api, background, headers, joins_during
+):
+    gateway, gate = serve(shop(api)), Gate()
+    api.on(
+        "POST /refund", lambda seen: {} if api.seen[1:] else held(gate, REFUSAL) if joins_during == "write" else REFUSAL
+    )
+    model.script(calls(refund()), held(gate, REFUSAL), calls(refund()), "Done.")
+    first = background(answer, gateway, extra_headers=headers)
+    eventually(lambda: api.seen if joins_during == "write" else model.seen[1:])
+    retry = following(gateway, headers | RETRY)
+    gate.open()
+    with pytest.raises(openai.BadRequestError):
+        first.result()
+    assert ("".join(chunk.choices[0].delta.content or "" for chunk in retry), len(api.seen)) == ("Done.", 2)
+
+
+def test_a_retry_does_not_run_afresh_if_the_store_loses_the_run_that_it_follows(serve, model, api, redis_server):
+    gateway = serve(shop(api), store=redis_server.url)
+    model.script(calls(refund()), never, rewording)
+    with leaving(gateway):
+        eventually(lambda: model.seen[1:])
+        retry = following(gateway, RETRY)
+        redis_server.client.flushall()
+        with pytest.raises(openai.APIError, match="A write was made"):
+            list(retry)
+    assert len(api.seen) == 1
 
 
 def mixed_round(pause=None):
