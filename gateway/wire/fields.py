@@ -66,6 +66,11 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def count_in(counts: object, name: str) -> int:
+    """A count from an upstream's usage, or 0 if it is missing or malformed."""
+    return count if isinstance(counts, dict) and isinstance(count := counts.get(name), int) else 0
+
+
 def arguments_text(arguments: object) -> str:
     """A call's arguments as JSON text. Some servers and clients send an object instead."""
     if isinstance(arguments, str):

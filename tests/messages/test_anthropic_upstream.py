@@ -160,3 +160,12 @@ def test_thinking_that_was_signed_with_forgotten_rounds_is_dropped(serve, api):
         history[0] = {"role": "user", "content": "Other words."}
         assert ask(history).text == "Yes." and len(model.refusals) == 1
         assert "reasoning" not in [kind for kind, *_ in model.heard()]
+
+
+def test_a_block_with_no_type_does_not_lose_the_answer(serve):
+    with closing(AnthropicModel()) as model:
+        start, *rest = model.events(model.whole(Say("Hello."), {"model": "m"}))
+        untyped = {"type": "content_block_start", "index": 9, "content_block": {"text": ""}}
+        model.script(streamed(*frames([start, untyped, *rest])))
+        gateway = serve(upstreams={"up": {"base_url": model.base_url, "api": "anthropic"}})
+        assert MessagesCaller(gateway, stream=True)().text == "Hello."

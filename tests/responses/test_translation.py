@@ -142,6 +142,16 @@ def test_an_answer_cut_by_the_token_cap_is_incomplete(start, api, model):
     assert (response["status"], response["incomplete_details"]) == ("incomplete", {"reason": "max_output_tokens"})
 
 
+@pytest.mark.parametrize("upstream", ["chat", "responses"])
+def test_a_malformed_detail_of_a_reply_does_not_lose_its_answer(start, model, upstream):
+    reply = Say("Hello.", usage={"prompt_tokens": 1, "completion_tokens_details": True})
+    if upstream == "responses":
+        events = model.events(model.whole(Say("Hello."), {"model": "m"}))
+        reply = streamed(*frames(event | {"part": 7} if "part" in event else event for event in events))
+    model.script(reply)
+    assert said(respond(start(), stream=True)) == ["Hello."]
+
+
 def test_an_error_in_a_later_round_fails_the_stream(start, api, model):
     gateway = start(shop(api))
     model.script(calls(order()), model.error(400, "No."), calls(order()), model.error(400, "No."))

@@ -87,10 +87,10 @@ class MessagesStreamEncoder(MessagesEncoder, StreamEncoder):
             case {"delta": {"type": "citations_delta"} as delta} if not self._holds_text:
                 self._write("text").add_delta(delta)
                 return True
-            case {"type": "content_block_start", "index": int(index), "content_block": dict(fields)}:
+            case {"type": "content_block_start", "index": int(index), "content_block": {"type": kind} as fields}:
                 self._stop_writing()
-                if fields["type"] != "text":
-                    self._passed[index] = self._writer.open(fields)
+                if kind != "text":
+                    self._passed[index] = self._writer.open(dict(fields))
                     return True
             case {"type": "content_block_stop", "index": int(index)} if index in self._passed:
                 self._writer.close(self._passed.pop(index))

@@ -26,7 +26,7 @@ class Relay:
         elif kind == "response.output_item.done":
             self._end(event["item"])
         elif kind in ("response.content_part.done", "response.reasoning_summary_part.added"):
-            output.end_part(event.get("part"))
+            output.end_part(part if isinstance(part := event.get("part"), dict) else None)
         elif (index := self._hosted.get(event.get("item_id") or "")) is not None:
             fields = event | {"item_id": output.items[index]["id"], "output_index": index}
             if _is_event_name(kind):

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.messages import Json
-from gateway.wire.fields import NULL
+from gateway.wire.fields import NULL, count_in
 
 # The fields that a response repeats of its request, each with its default.
 _REPEATED: Json = {
@@ -69,13 +69,13 @@ def without_credentials(value: Any) -> Any:
 
 
 def write_usage(usage: Json) -> Json:
-    read, made = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    read, made = usage.get("prompt_tokens_details"), usage.get("completion_tokens_details")
     input_tokens, output_tokens = usage["prompt_tokens"], usage.get("completion_tokens", 0)
     return {
         "input_tokens": input_tokens,
-        "input_tokens_details": {name: read.get(name) or 0 for name in ("cached_tokens", "cache_write_tokens")},
+        "input_tokens_details": {name: count_in(read, name) for name in ("cached_tokens", "cache_write_tokens")},
         "output_tokens": output_tokens,
-        "output_tokens_details": {"reasoning_tokens": made.get("reasoning_tokens") or 0},
+        "output_tokens_details": {"reasoning_tokens": count_in(made, "reasoning_tokens")},
         "total_tokens": input_tokens + output_tokens,
     }
 

@@ -10,6 +10,7 @@ from gateway.core.messages import SUCCEEDED, Json, ModelResponse, ToolCall
 from gateway.core.reading import is_object
 from gateway.wire.anthropic import API
 from gateway.wire.anthropic.blocks import UNSIGNED
+from gateway.wire.fields import count_in
 
 NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
@@ -51,27 +52,21 @@ def write_usage(response: ModelResponse) -> Json:
     usage: Json = _own(response).get("usage", {})
     if usage or not response.usage:
         return usage
-    prompt = response.usage.get("prompt_tokens_details") or {}
-    read, written = _count(prompt, "cached_tokens"), _count(prompt, "cache_write_tokens")
+    prompt, completion = response.usage.get("prompt_tokens_details"), response.usage.get("completion_tokens_details")
+    read, written = count_in(prompt, "cached_tokens"), count_in(prompt, "cache_write_tokens")
     return {
         "input_tokens": max(0, response.usage["prompt_tokens"] - read - written),
         "cache_read_input_tokens": read,
         "cache_creation_input_tokens": written,
-        "output_tokens": _count(response.usage, "completion_tokens"),
-        "output_tokens_details": {
-            "thinking_tokens": _count(response.usage.get("completion_tokens_details"), "reasoning_tokens")
-        },
+        "output_tokens": count_in(response.usage, "completion_tokens"),
+        "output_tokens_details": {"thinking_tokens": count_in(completion, "reasoning_tokens")},
     }
 
 
 def write_iterations(usage: Json) -> list[Json]:
     """One round's usage, as entries of `iterations`. An upstream that ran a loop of its own has listed them."""
-    counts = {name: _count(usage, name) for name in _COUNTS}
+    counts = {name: count_in(usage, name) for name in _COUNTS}
     return usage.get("iterations") or [{"type": "message", **counts, "cache_creation": usage.get("cache_creation")}]
-
-
-def _count(counts: object, name: str) -> int:
-    return count if isinstance(counts, dict) and isinstance(count := counts.get(name), int) else 0
 
 
 def write_shown_call(call_id: str, call: ToolCall) -> Json:
