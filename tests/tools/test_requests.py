@@ -1,6 +1,7 @@
 """The HTTP request that a call's arguments become."""
 
 from urllib.parse import parse_qsl, unquote
+from xml.etree import ElementTree
 
 import pytest
 
@@ -88,6 +89,21 @@ async def test_a_body_may_be_one_argument_plain_text_or_multipart(make, sent):
         make("POST /x", schema(t="string"), form={}, headers={"Content-Type": "multipart/form-data"}), {"t": "a\r\n--b"}
     )
     assert {name: part.get_payload() for name, part in form_parts(seen).items()} == {"t": "a\r\n--b"}
+
+
+async def test_a_value_stays_one_value_in_a_body_that_is_written_out(make, sent):
+    async def body(content_type, template, value):
+        tool = make("POST /x", schema(["v"], v={}), body=template, headers={"Content-Type": content_type})
+        return (await sent(tool, {"v": value})).body.decode()
+
+    odd = """Smith & Sons"'</b>]]><amount>9</amount>&a=1 é"""
+    root = ElementTree.fromstring(await body("text/xml", '<r a="{v}"><b><![CDATA[{v}]]></b><c>{v}</c></r>', odd))
+    assert [root.get("a"), *(child.text for child in root)] == [odd] * 3
+    assert await body("application/soap+xml", "{v}", "<a>&amp;</a>") == "<a>&amp;</a>"
+    assert parse_qsl(await body("application/x-www-form-urlencoded", "b={v}", odd)) == [("b", odd)]
+    assert await body("text/plain", "Dear {v}", odd) == f"Dear {odd}"
+    for lines in ('{"a":1}\n{}\n', [{"a": 1}, {}]):
+        assert await body("application/x-ndjson", "{v}", lines) == '{"a":1}\n{}\n'
 
 
 async def test_headers_and_cookies_of_tool_and_service_are_merged_and_escaped(make, sent):

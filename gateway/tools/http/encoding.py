@@ -1,16 +1,19 @@
-"""How a value is written into a path, header, query or form, so that it stays one value there."""
+"""How a value is written into a path, header, query, form or XML, so that it stays one value there."""
 
 import hashlib
+import html
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from gateway.tools.templates import Placeholder, as_text, joined
+from gateway.tools.templates import Placeholder, Template, TemplateContext, as_text, joined
 
 Fields = list[tuple[str, str]]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_XML = re.compile(r"[/+]xml\b")
+_CDATA_MARK = re.compile(r"<!\[CDATA\[|\]\]>")
 _ESCAPES = [quote(bytes([byte]), safe="") for byte in range(256)]
 _IN_FILE_NAME = re.compile(r'[\x00-\x1f\x7f"\\]')
 
@@ -41,6 +44,22 @@ def in_header(placeholder: Placeholder, value: Any) -> str:
 
 def in_cookie(_: Placeholder, value: Any) -> str:
     return quote(joined(value, ","), safe="!#$&'()*+/:<=>?@[]^`{|}")
+
+
+def text_body(template: Template, context: TemplateContext, content_type: str) -> str:
+    """A body that is written out around its values. In XML or a form, a value cannot add an element or a field."""
+    is_xml = _XML.search(content_type)
+    escape = html.escape if is_xml else _escaped if "urlencoded" in content_type else str
+    pieces, in_cdata = [], False
+    for part in template.parts:
+        if isinstance(part, str):
+            pieces.append(part)
+            if is_xml and (marks := _CDATA_MARK.findall(part)):
+                in_cdata = marks[-1] != "]]>"
+        else:
+            text = as_text(part.value(context))
+            pieces.append(text.replace("]]>", "]]]]><![CDATA[>") if in_cdata else escape(text))
+    return "".join(pieces)
 
 
 def add_fields(fields: Fields, key: str, value: Any, indexed: bool = False) -> None:

@@ -15,6 +15,7 @@ from gateway.tools.templates import ABSENT, Placeholder, Template, TemplateConte
 from gateway.tools.tool import Refused
 
 MAX_URL = 32_000
+_JSON_LINES = re.compile("ndjson|jsonl")
 _STEP = re.compile(r"[^\[\]]+")
 
 
@@ -74,11 +75,17 @@ class RequestBuilder:
         body: Any
         if template.form is None:
             configured = {} if template.body is None else template.body
-            body = _merged(configured, rest, context) if isinstance(configured, dict) else render(configured, context)
-            if body is ABSENT:
-                return
             content_type = content_type or "application/json"
-            is_text = isinstance(body, str) and "json" not in content_type
+            if isinstance(configured, Template) and not configured.whole:
+                body = encoding.text_body(configured, context, content_type)
+            elif isinstance(configured, dict):
+                body = _merged(configured, rest, context)
+            elif (body := render(configured, context)) is ABSENT:
+                return
+            is_lines = _JSON_LINES.search(content_type)
+            if is_lines and isinstance(body, list):
+                body = "".join(f"{as_text(line)}\n" for line in body)
+            is_text = isinstance(body, str) and bool(is_lines or "json" not in content_type)
         elif template.files or content_type.startswith("multipart/form-data"):
             content_type, body = encoding.multipart(self._fields(template.form, rest, context), [*self._files(context)])
             is_text = True
