@@ -9,6 +9,7 @@ from gateway.execution.approvals.results import refresh_queued
 from gateway.memory.memory import Memory
 from gateway.memory.reads import ReadNotes
 from gateway.runs.state import tools_read
+from gateway.tools.kept_results import with_reading_note
 
 
 class EarlierTurns:
@@ -25,7 +26,11 @@ class EarlierTurns:
         tools = context.agent.toolset.reachable
         await memory.recall(look_up=self._remembers, needs_store=services.needs_store, tools=tools)
         if rounds := memory.rounds:
+            queued = [result for round in rounds for _, result in round.answered() if result.status == "queued"]
             await refresh_queued(services, context.call_context, rounds)
+            for result in queued:
+                if result.kept:
+                    result.text = with_reading_note(result, context.tools.read_tool.name).text
             add_write_notes(rounds)
         if services.tracks_reads and self._remembers:
             await self._recall_reads()

@@ -77,6 +77,7 @@ class ToolResult(Struct, omit_defaults=True):
     approval: str = ""  # the id of the approval that the call waited for
     joined: bool = False  # that approval was asked for by an equal call
     kept: str = ""  # names the whole of a result that was cut, in the store
+    partial: bool = False  # it is `ok`, but a later page failed
     nested: "Round | None" = None  # for a sub-agent: the writes made inside it, in the order in which they ended
     images_removed: int = 0  # how many it had, before later ones took their place
 

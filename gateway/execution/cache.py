@@ -50,7 +50,7 @@ class Cache:
             self._heartbeat.release()
             if claim:
                 epoch, version = claim
-                is_ok = result is not None and result.status == "ok"
+                is_ok = result is not None and result.status == "ok" and not result.partial
                 # A fetch that was cut off leaves nothing, so that one of those who wait takes its place.
                 value = msgspec.json.encode(_Cached(epoch, result if is_ok else None)) if result else None
                 self._store.put(key, value, ttl if is_ok else timeout, version, content=is_ok)

@@ -131,8 +131,8 @@ class CallSender:
             first, attempt = attempt, await attempt.follow_up(self._admit_follow_up)
             attempt.http_status, attempt.result.write = first.http_status, first.result.write
             self._note_failure(attempt, start)
-        if attempt.whole and not self.context.direct:  # only a model can read on
-            config = self.tool.config
+        config = self.tool.config
+        if attempt.whole and (config.cache or not self.context.direct):  # only a model can read on
             ttl = max(self.services.config.memory.ttl, self.context.principal.key.loop.timeout)
             ttl += config.cache.ttl if config.cache else 0
             attempt.result.kept = await keep(self.services.store, attempt.whole, config.max_result, ttl)

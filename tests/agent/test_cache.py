@@ -4,8 +4,9 @@ import asyncio
 
 from tests.harness.backend import Gate, eventually
 from tests.harness.intents import SIGN_UP, Intent, repeating_model
+from tests.harness.model import call, calls
 from tests.harness.retries import REFUSAL, reading, rewording
-from tests.harness.shop import answer, held, shop
+from tests.harness.shop import answer, held, order, shop
 from tests.harness.simulation import configure, simulate
 
 CACHED = {"cache": "1h"}
@@ -29,6 +30,23 @@ def test_a_shared_cache_holds_for_equal_requests_only(serve, model, api):
     anyone, bound = serve(shop(api, order=cache)), serve(shop(api, order=cache, headers={"X-User": "{caller.user}"}))
     assert [answer(anyone, user=user)["statuses"] for user in ("ann", "bob")] == [["ok"], ["cached"]]
     assert [answer(bound, user=user)["statuses"] for user in ("ann", "bob", "ann")] == [["ok"], ["ok"], ["cached"]]
+
+
+def test_a_list_whose_later_page_failed_is_not_cached(serve, model, api):
+    pages = [["a"], REFUSAL, ["a"], ["b"], []]
+    api.on("GET /order", lambda _: pages.pop(0))
+    gateway = serve(shop(api, order=CACHED | {"paginate": {"next": {"page": "page"}}}))
+    model.script(reading)
+    assert [answer(gateway)["statuses"] for _ in range(3)] == [["ok"], ["ok"], ["cached"]]
+    assert model.results() == ['["a","b"]']
+
+
+def test_a_model_can_read_on_in_a_cut_result_that_a_direct_call_cached(serve, model, api):
+    api.on("GET /order", list(range(100)))
+    gateway = serve(shop(api, order=CACHED | {"max_result": "100B"}))
+    gateway.http.post("/v1/tools/get_order", json={"arguments": {"id": "A"}}).raise_for_status()
+    model.script(calls(cached := order()), calls(call("read_result", id=cached["id"], select="length(@)")), "Done.")
+    assert (answer(gateway)["statuses"], model.results()[1]) == (["cached", "ok"], "100")
 
 
 def test_a_write_outdates_entries_and_reads_in_flight(serve, store_url, model, api, background):

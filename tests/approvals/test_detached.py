@@ -71,6 +71,18 @@ def test_another_replica_sends_exactly_what_was_approved_and_the_next_turn_gets_
     assert '"refund"' in model.results()[0] and len(refunds(api)) == 1
 
 
+def test_the_next_turn_is_told_how_to_read_on_in_a_cut_result(replica, model, api):
+    api.on("POST /refund", list(range(100)))
+    gateway = replica(tool={"max_result": "100B"})
+    answer(gateway, key=APP, user="ann")
+    (approval,) = pending(gateway)
+    decide(gateway, approval)
+    wait_for_result(gateway, approval)
+    model.script("It is refunded.")
+    next_turn(gateway)
+    assert "call read_result with id" in model.results()[0] and "read_result" in model.offered()
+
+
 def test_a_call_approved_within_the_wait_is_sent_by_its_own_run(replica, model, api, background):
     gateway = replica({"wait": "1m"})
     asked = background(answer, gateway, key=APP)

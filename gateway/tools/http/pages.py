@@ -64,14 +64,17 @@ class Pages:
 
     async def _read_rest(self, admit: Admit) -> Attempt:
         deadline = asyncio.get_running_loop().time() + self._sender.tool.timeout
+        has_failed = False
         while self._url and not self._why_stopped:
             attempt = await self._sender.follow_up(replace(self._request, url=self._url), admit, deadline, self._read)
             # Numbered pages have no sign of their end, and some APIs answer the one past it with a 404.
             if attempt.http_status == 404 and self._pagination.config.next.page:
                 break
-            if attempt.result.status != "ok":
+            if has_failed := attempt.result.status != "ok":
                 self._why_stopped = f"the next one failed ({attempt.result.text.rstrip('.')})"
-        return await parse_in_turn(self._size, self._result)
+        attempt = await parse_in_turn(self._size, self._result)
+        attempt.result.partial = has_failed
+        return attempt
 
     def _read(self, response: ApiResponse) -> Attempt:
         shaper, path = self._sender.shaper, self._pagination.items
