@@ -7,6 +7,7 @@ from gateway.agent.context import RunContext, nested_id
 from gateway.agent.progress import show_ended, show_followed, show_running
 from gateway.agent.refusals import refusal_of
 from gateway.agent.subagent_writes import with_writes
+from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import is_object
 from gateway.execution.attempts import later_result
@@ -125,10 +126,14 @@ class ToolCallBatch:
     ) -> None:
         """Replay the call's `recorded` result, or refuse it, or start its task."""
         context, tool = self._context, self._context.tools.tool(made.name)
+        path = (*context.parent_path, self._number, position)
+        if context.ownership.background and not (tool or recorded) and context.ownership.state.has_rounds_under(path):
+            # Only the sub-agent's own loop could tell how the calls that it paused for have ended.
+            raise ApiError(403, f"The agent {made.name!r} was withdrawn during this run.", code="model_not_allowed")
         step = context.report.begin("call", made.name if tool else "", self._number, context.parent_id)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
-        path = (*context.parent_path, self._number, position)
         call = self._started[position] = ServerCall(step.call_id, made, path, step, tool, recorded)
+        call.models = (*context.parent_agents, context.request.model)
         show_running(context, call.id, made, self._number, context.parent_id)
         is_over_limit = path not in self._counted and len(self._counted) >= self._max_calls
         self._counted.add(path)
@@ -141,15 +146,17 @@ class ToolCallBatch:
                 call.task = asyncio.create_task(self._delegate(call, tool))
                 return
         context.executor.deduplicator.add(call)
-        if recorded and not (resumed and tool and call.is_unsettled):
+        if recorded and not (resumed and call.is_unsettled):
             self._finish(call, recorded, replayed=True)
-        elif refusal:
+        elif refusal and not call.is_queued:
             self._finish(call, later_result(recorded, refusal))
-        elif tool:
+        else:
             call.task = asyncio.create_task(self._execute(call, tool))
 
-    async def _execute(self, call: ServerCall, tool: Tool) -> None:
-        result = await self._context.executor.execute(call, tool)
+    async def _execute(self, call: ServerCall, tool: Tool | None) -> None:
+        """There is no `tool` if it was withdrawn after an earlier try had queued the call."""
+        executor = self._context.executor
+        result = await (executor.execute(call, tool) if tool else executor.look_up_queued(call))
         self._finish(call, with_reading_note(result, self._context.tools.read_tool.name) if result.kept else result)
         self._context.responder.flush_soon()
 

@@ -1,7 +1,7 @@
 """One tool call on its way through the executor, and what the calls of one run share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -26,6 +26,7 @@ class ServerCall:
     step: Step
     tool: Tool | None  # None if the model named one that it was not given
     result: ToolResult | None = None
+    models: Sequence[str] = ()  # the model that made it and the agents above, which the caller must still be granted
     signature: str = ""  # equal for valid calls of one tool with equal arguments
     idempotency_key: str = ""
     approved: Approval | None = None  # for a detached call that the background worker sends

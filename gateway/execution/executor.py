@@ -11,6 +11,7 @@ from gateway.core.digest import digest
 from gateway.core.errors import ApiError
 from gateway.core.messages import ToolResult
 from gateway.execution.approvals.gate import ApprovalGate
+from gateway.execution.approvals.results import result_of
 from gateway.execution.attempts import later_result, send_with_retries
 from gateway.execution.cache import Cache
 from gateway.execution.call import CallContext, SendRight, ServerCall
@@ -56,11 +57,20 @@ class ToolExecutor:
             result = self._result_of_error(call, error)
             if not (call.result and call.is_queued):  # a queued call may still be sent, whatever went wrong here
                 call.result = later_result(call.result, result)
+            elif isinstance(error, Refused):
+                call.result = await self.look_up_queued(call)
         finally:
             settling = [each for right in rights if (each := right.settle(call.result))]
         if settling:
             await asyncio.gather(*settling)
         return call.result
+
+    async def look_up_queued(self, call: ServerCall) -> ToolResult:
+        """How a call stands that an earlier try queued, and that could not be made now."""
+        assert call.result
+        call.step.queued_earlier = call.step.detached = True
+        approval = await self._services.approvals.get(call.result.approval)
+        return await result_of(self._services, self.context.principal, call.result, approval)
 
     async def _run_steps(self, call: ServerCall, tool: Tool, rights: list[SendRight]) -> ToolResult:
         context, services = self.context, self._services

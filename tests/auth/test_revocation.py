@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from tests.harness.agents import agent, ask, cast, tree
-from tests.harness.approvals import APP, KEYS, OPS, OTHER, decide, pending
+from tests.harness.approvals import APP, KEYS, OPS, OTHER, QUEUES, decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually
 from tests.harness.model import Say, calls
 from tests.harness.shop import answer, held, order, refund, shop
@@ -71,6 +71,20 @@ def test_a_call_that_awaits_approval_is_denied_when_its_grant_is_withdrawn(serve
     eventually(lambda: pending(gateway))
     gateway.edit_config(keys=with_app(tools=[]))
     assert (asked.result()["statuses"], api.seen) == (["denied"], [])
+
+
+@pytest.mark.parametrize("rule", [["ops"], QUEUES], ids=["attached", "detached"])
+def test_an_approved_call_is_not_sent_once_its_agent_is_withdrawn(serve, model, api, background, rule):
+    agents = {"boss": agent("boss", agents=["clerk"]), "clerk": agent("clerk", tools=["*"])}
+    gateway = serve(shop(api, refund={"approval": rule}), agents=agents, keys=KEYS)
+    cast(model, boss=[calls(ask("clerk")), "Done."], clerk=[calls(refund()), "Asked."])
+    asked = background(answer, gateway, key=APP, model="boss")
+    (approval,) = eventually(lambda: pending(gateway))
+    gateway.edit_config(keys=with_app(models=["boss"]))
+    eventually(lambda: not may_use(gateway, "clerk"))
+    decide(gateway, approval).raise_for_status()
+    assert (wait_for_result(gateway, approval), api.seen) == ("denied", [])
+    asked.exception()
 
 
 def test_a_run_under_way_follows_a_new_approval_rule_and_then_new_approvers(serve, model, api, background):

@@ -6,8 +6,10 @@ from contextlib import closing
 import openai
 import pytest
 
+from tests.harness.agents import agent, ask
 from tests.harness.approvals import pending
 from tests.harness.backend import PATIENCE, Gate, eventually
+from tests.harness.gateway import tool
 from tests.harness.model import Say, call, calling, calls
 from tests.harness.responses import respond, said
 from tests.harness.retries import idle
@@ -36,6 +38,25 @@ def test_a_run_that_awaits_approval_holds_no_slot_and_goes_on_after_a_restart(st
     response = ending(other, id)
     assert (response["output"][0]["call_status"], said(response)) == ("ok", ["Done."])
     assert (model.results(), len(api.sent("POST"))) == (['{"refund": 1}'], 1)
+
+
+@pytest.mark.parametrize(("edit", "status"), [("removed", "denied"), ("new argument", "invalid")])
+def test_a_run_goes_on_when_the_tool_that_it_waited_for_can_no_longer_be_called(start, api, model, edit, status):
+    tools = shop(api, order={"approval": "caller"}, refund={"approval": "caller"})
+    gateway = start(tools)
+    model.script(calls(refund()), "Done.")
+    id = submit(gateway)
+    approval, before = approval_of(gateway, id), gateway.http.get("/v1/tools").text
+    if edit == "removed":
+        del tools["tools"]["refund"]
+    else:
+        tools["tools"]["refund"] = tool("POST /refund", {"amount": "number"}, approval="caller")
+    gateway.edit_config(tools)
+    eventually(lambda: gateway.http.get("/v1/tools").text != before)
+    gateway.http.post(approval, json={"approve": True}).raise_for_status()
+    eventually(lambda: len(model.seen) == 2)
+    response = ending(gateway, id)
+    assert (response["output"][0]["call_status"], said(response), api.seen) == (status, ["Done."], [])
 
 
 @pytest.mark.parametrize("rule", [{}, {"timeout": "48h", "wait": "0s"}], ids=["attached", "detached"])
@@ -99,6 +120,20 @@ def test_a_sub_agents_calls_wait_for_approval_in_turn(start, api, model, store_u
     assert [item.get("call_status") for item in response["output"]] == ["ok", "ok", "denied", None]
     assert (said(response), len(model.seen), len(api.sent("POST"))) == (["Done."], 4, 1)
     assert gateway.http.get("/v1/usage").json()["data"][0]["requests"] == 1
+
+
+def test_a_run_fails_and_shows_its_write_if_the_sub_agent_that_it_paused_in_has_gone(start, api, model):
+    agents = {"boss": agent("boss", agents=["billing"]), "billing": agent("billing", tools=["refund"])}
+    gateway = start(shop(api, refund={"approval": "caller"}), agents=agents)
+    model.script(calls(ask("billing")), calls(refund()), "Done.")
+    id = submit(gateway, model="boss")
+    approval = approval_of(gateway, id)
+    gateway.edit_config(agents={"boss": agent("boss")})
+    eventually(lambda: "billing" not in gateway.http.get("/v1/models").text)
+    gateway.http.post(approval, json={"approve": True}).raise_for_status()
+    response = ending(gateway, id)
+    assert (response["status"], response["output"][1]["call_status"]) == ("failed", "ok")
+    assert "'billing' was withdrawn" in response["error"]["message"]
 
 
 @pytest.mark.parametrize("cancelled", [[0], [1], [0, 1], [1, 0]])

@@ -29,7 +29,7 @@ from gateway.tools.tool import Prepared, Refused, Tool
 _WAIT_SHARE = 0.8  # of the time that a run has left; it needs the rest to say that the call is queued
 _PAUSE = 0.5  # seconds between reads while the store is unreachable
 _NOW_HELD = "Not sent: this call has just come to need approval. Make it again to ask for that."
-_CHANGED = "Not sent: the tool has changed, and would no longer send the request that was approved."
+_CHANGED = "Not sent: the tool or its caller has changed, so the request is no longer the one that was approved."
 _PERHAPS_QUEUED = "The gateway could not confirm that this call was queued for approval. Tell the user."
 
 
@@ -60,7 +60,10 @@ class ApprovalGate:
     def unmet_rule(self) -> ApprovalConfig | None:
         """The rule of the latest config that holds the call, if any. Raises Refused if its grant has gone."""
         rule = self.services.authorize(self.context.principal, self.tool).config.approval
-        if self.context.direct and not self.services.current_key(self.context.principal).config.direct:
+        key = self.services.current_key(self.context.principal)
+        if lost := next((model for model in self.call.models if not key.may_use_model(model)), None):
+            raise Refused("denied", f"Not sent: {lost}, which made this call, is no longer granted. Tell the user.")
+        if self.context.direct and not key.config.direct:
             raise Refused("denied", "Not sent: this caller may no longer call tools directly. Tell the user.")
         if rule and not self._approved and holds(rule, self.prepared.arguments, self.call, self.context):
             return rule

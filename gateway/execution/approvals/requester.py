@@ -101,8 +101,8 @@ class ApprovalRequester:
             return None
         queued = {each.approval for each in context.run.state.results() if each.status == "queued"}
         follows = sorted(queued.union(context.queued_earlier)) if sets_state(self.tool) else []
-        model = context.report.model
-        return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows)
+        model, agents = context.report.model, [name for name in call.models if name in self.services.config.agents]
+        return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows, agents)
 
     def _is_same_person(self, approval_id: str) -> bool:
         """Whether an equal call's approval is surely this person's: they are named, or this conversation knows it."""

@@ -55,6 +55,7 @@ class DetachedCall(Struct):
     model: str = ""  # the asking run's, for usage
     call_id: str = ""  # as the client knows the call, for the audit trail
     follows: list[str] = []  # if it sets a state: the approvals that its conversation had queued before it
+    agents: list[str] = []  # the agent that made it and those above, which the caller must still be granted
 
 
 class Approval(Parties, omit_defaults=True, kw_only=True):

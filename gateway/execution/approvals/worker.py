@@ -137,6 +137,7 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
     context = CallContext(caller, UnstoredRun(services, caller), meter, report, direct=approval.direct)
     call = lone_call(context, tool, approval.arguments, detached.call_id)
     call.approved, call.idempotency_key, call.step.approval = approval, detached.idempotency_key, approval.id
+    call.models = detached.agents
     try:
         with services.heartbeat.beating(), suppress(ClaimLost, ApiError):  # an ApiError: a full limit, or an outage
             result = await execute_alone(ToolExecutor(services, context), call, tool)
