@@ -85,6 +85,16 @@ class CallDeduplicator:
                 "this request. Check with a read if you can, and tell the user.",
             )
 
+    def check_order(self, call: ServerCall, tool: Tool) -> None:
+        """Raise Refused if the call would overtake a queued one of its round and service."""
+        for other in self._calls_before(call)[0]:
+            if other.is_queued and other.call.name in tool.service.tools:
+                raise Refused(
+                    "denied",
+                    f"Not sent: it had to follow {other.call.name}, which was waiting for approval. "
+                    "Make this call again if it is still needed.",
+                )
+
     def _calls_before(self, call: ServerCall) -> tuple[list[ServerCall], list[ServerCall]]:
         """The calls before it in its own round; and those together with other loops' calls that are under way."""
         own_round, before = [], []

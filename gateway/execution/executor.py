@@ -87,6 +87,8 @@ class ToolExecutor:
             call.step.reused = True
             return earlier
         self.deduplicator.check_doubt(tool)
+        if context.run.background and tool.service.sequential and not rule:
+            self.deduplicator.check_order(call, tool)
         if tool.writes or rule:
             await context.run.claim()
         if isinstance(dedupe := tool.config.dedupe, DedupeConfig):

@@ -40,6 +40,15 @@ def test_a_run_that_awaits_approval_holds_no_slot_and_goes_on_after_a_restart(st
     assert (model.results(), len(api.sent("POST"))) == (['{"refund": 1}'], 1)
 
 
+def test_no_call_of_a_sequential_service_overtakes_one_that_awaits_approval(start, api, model):
+    gateway = start(shop(api, refund={"approval": "caller"}, sequential=True))
+    model.script(calls(refund(), order()), calls(order()), "Done.")
+    id = submit(gateway)
+    gateway.http.post(approval_of(gateway, id), json={"approve": True}).raise_for_status()
+    assert [item.get("call_status") for item in ending(gateway, id)["output"]] == ["ok", "denied", "ok", None]
+    assert [seen.method for seen in api.seen] == ["POST", "GET"] and "Make this call again" in model.results()[1]
+
+
 @pytest.mark.parametrize(("edit", "status"), [("removed", "denied"), ("new argument", "invalid")])
 def test_a_run_goes_on_when_the_tool_that_it_waited_for_can_no_longer_be_called(start, api, model, edit, status):
     tools = shop(api, order={"approval": "caller"}, refund={"approval": "caller"})
