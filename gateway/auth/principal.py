@@ -26,10 +26,11 @@ class Principal:
     credential: str = ""  # the hash of the secret that was presented, so that its removal can stop a run
     person: Person | None = None  # the end user, if an issuer vouches for them; `user` is then their name
     token: str = field(default="", repr=False)  # the person's own. It is for token exchange, and goes nowhere else
+    request_scope: str = ""  # for work that outlives its request, and has only some of its headers: the `scope` it had
 
     def for_user(self, user: str | None) -> "Principal":
         """This principal with the end user that a request asserts, which cannot displace a verified one."""
-        return self if self.person or not user else replace(self, user=user)
+        return self if self.person or not user else replace(self, user=user, request_scope="")
 
     def for_session(self, session: str | None) -> "Principal":
         """For memory and retries alone, a client's session id stands in for an end user that it does not name."""
@@ -96,4 +97,4 @@ class Principal:
     @cached_property
     def scope(self) -> str:
         """The id under which the caller's private state is kept: memory, cached reads and MCP sessions."""
-        return digest(self._key_id, self.user_id, self.identifying_headers)
+        return self.request_scope or digest(self._key_id, self.user_id, self.identifying_headers)

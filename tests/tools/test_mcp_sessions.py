@@ -9,9 +9,11 @@ import pytest
 
 from gateway.auth.principal import Principal
 from gateway.telemetry import log
+from tests.harness.approvals import APP, KEYS, QUEUES, decide, pending, wait_for_result
 from tests.harness.backend import until
 from tests.harness.model import call, calls
 from tests.harness.programs import MCP_SERVER
+from tests.harness.shop import shop
 from tests.harness.tools import KEY, attempt, result_of
 from tests.tools.mcp_servers import READ, is_running, over
 
@@ -114,6 +116,21 @@ def test_the_model_is_told_once_that_its_session_was_replaced(server, serve, mod
     assert [told("ana", "remember", text) for text in "cd"] == ["c", "c d"]
     told("ana", "notes_add", "crash")
     assert told("ana", "notes_add", "one").startswith("added\nNote: the earlier session")
+
+
+@over("stdio")
+def test_a_queued_call_goes_to_its_callers_session_although_another_tool_reads_the_header(server, serve, model, api):
+    notes = {"remember": {"approval": QUEUES | {"if": "arguments.text == 'held'"}}}
+    by_header = shop(api, order={"headers": {"x-person": "{caller.headers.x-person-id}"}})
+    gateway = serve({"service": "notes", "mcp": server.mcp, "tools": notes}, by_header, keys=KEYS)
+    model.script(calls(call("remember", text="a")), calls(call("remember", text="held")), "Done.")
+    gateway.ask(APP, extra_headers={"x-person-id": "ana"})
+    (approval,) = pending(gateway)
+    decide(gateway, approval)
+    assert wait_for_result(gateway, approval) == "ok"
+    model.script(calls(call("remember", text="b")), "Done.")
+    gateway.ask(APP, extra_headers={"x-person-id": "ana"})
+    assert model.results() == ["a held b"]
 
 
 @over("http")

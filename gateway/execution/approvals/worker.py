@@ -132,7 +132,7 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
         return
     if not tool.definition and time.time() < approval.decision.at + MAX_SEND_DELAY:
         return  # an MCP tool, whose server has not answered this worker yet
-    caller = Principal(key, approval.user, detached.headers, person=approval.person)
+    caller = Principal(key, approval.user, detached.headers, person=approval.person, request_scope=detached.scope)
     meter = services.limits.meter(caller)
     context = CallContext(caller, UnstoredRun(services, caller), meter, report, direct=approval.direct)
     call = lone_call(context, tool, approval.arguments, detached.call_id)
