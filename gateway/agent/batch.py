@@ -48,7 +48,9 @@ class ToolCallBatch:
 
     def start_early(self, position: int, call: ToolCall) -> bool:
         """Start a call now if it is a plain read, which can be thrown away. Returns whether it was started."""
-        tool = self._context.agent.toolset.tools.get(call.name)
+        services, tool = self._context.services, self._context.agent.toolset.tools.get(call.name)
+        if services.current() is not services:  # a reload may have given the tool an approval rule
+            return False
         if not tool or tool.writes or tool.config.approval or tool.service.sequential or isinstance(tool, Subagent):
             return False
         calls_before = len(self._counted) + max(0, position - len(self._started))

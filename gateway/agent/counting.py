@@ -2,6 +2,7 @@
 
 from gateway.agent.requester import prompt_of
 from gateway.agent.run import RunRequest
+from gateway.agent.tool_choice import ToolChoicePlan
 from gateway.agent.visible_tools import VisibleTools
 from gateway.execution.services import Services
 from gateway.memory.memory import Memory
@@ -12,9 +13,10 @@ async def count_tokens(run_request: RunRequest, services: Services) -> int:
     request, principal, agent = run_request.request, run_request.principal, run_request.agent
     memory = Memory(services.store, principal, request, services.config.memory.ttl)
     await memory.recall(look_up=run_request.remembers, needs_store=False, tools=agent.toolset.reachable)
-    tools = VisibleTools(agent.toolset, request, principal.key.loop.max_tools)
+    tools = VisibleTools(agent.toolset, request, agent.loop.max_tools)
     if tools.searches:
-        await tools.choose(memory.history, (), None)
+        await tools.choose(memory.history, ToolChoicePlan(request.tool_choice, has_tools=True).named, None)
+    tools.offer_reading(services.store, memory.rounds)
     prompt = prompt_of(request, agent, memory.history, tools.definitions, request.tool_choice)
     prompt.stream = False
     return await agent.route.count_tokens(prompt)

@@ -58,6 +58,8 @@ class VisibleTools:
 
     def add(self, names: Sequence[str]) -> None:
         """Show more tools. They go last, which keeps the prompt's start the same, and may push out the oldest."""
+        if not self.searches:  # all are shown, as when a run is replayed under a smaller grant
+            return
         shown = {definition.name: definition for definition in self.definitions[1:]}
         known = ChainMap(self.toolset.definitions, {self.read_tool.name: self.read_tool})
         shown |= {name: known[name] for name in names if name in known}
@@ -70,8 +72,7 @@ class VisibleTools:
         self._reader = BuiltinTool(self.read_tool, partial(read_result, store, rounds))
         if self.read_tool not in self.definitions and (self.searches or len(self.definitions) < self._room):
             self.definitions = [*self.definitions, self.read_tool]
-            if self.searches:
-                self.add(())  # makes room
+            self.add(())  # makes room
 
     def tool(self, name: str) -> Tool | None:
         """The tool that the model may call under this name."""

@@ -1,12 +1,15 @@
 """A key, grant or approver that is removed stops counting for runs that are already under way."""
 
+from itertools import takewhile
+
 import openai
 import pytest
 
 from tests.harness.agents import agent, ask, cast, tree
 from tests.harness.approvals import APP, KEYS, OPS, OTHER, QUEUES, decide, pending, wait_for_result
-from tests.harness.backend import Gate, eventually
-from tests.harness.model import Say, calls
+from tests.harness.backend import Gate, eventually, streamed
+from tests.harness.gateway import QUESTION, fold
+from tests.harness.model import Say, calls, event
 from tests.harness.shop import answer, held, order, refund, shop
 
 
@@ -102,3 +105,20 @@ def test_a_run_under_way_follows_a_new_approval_rule_and_then_new_approvers(serv
     assert (decide(gateway, approval, OPS).status_code, api.seen) == (404, [])
     assert decide(gateway, approval, OTHER).is_success
     assert asked.result()["statuses"] == ["ok"]
+
+
+def test_a_read_that_comes_to_need_approval_while_the_model_streams_is_held(serve, model, api):
+    def sent(**delta):
+        return event({"choices": [{"index": 0, "delta": delta}]})
+
+    gateway, before, after = serve(shop(api), keys=KEYS), Gate(), Gate()
+    reads = b"".join(sent(tool_calls=[order(id) | {"index": at}]) for at, id in enumerate("AB"))
+    model.script(streamed(sent(content="1"), before, reads + sent(content="2"), after, b"data: [DONE]\n\n"), "Done.")
+    stream = gateway.client(APP).chat.completions.create(model="m", messages=QUESTION, stream=True)
+    gateway.edit_config(shop(api, order={"approval": QUEUES}))
+    eventually(lambda: "approv" in listed_tools(gateway).text)
+    before.open()
+    chunks = list(takewhile(lambda chunk: chunk.choices[0].delta.content != "2", stream))
+    after.open()
+    assert [entry["status"] for entry in fold([*chunks, *stream])["ran"]] == ["queued", "queued"]
+    assert not api.seen
