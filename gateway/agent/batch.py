@@ -20,22 +20,24 @@ from gateway.tools.tool import Tool
 class ToolCallBatch:
     """Calls are known by their position in the model's response."""
 
-    def __init__(self, context: RunContext, number: int, max_calls: int, *, has_tools: bool, must_answer: bool) -> None:
+    def __init__(
+        self, context: RunContext, number: int, max_calls: int, *, answers_calls: bool, must_answer: bool
+    ) -> None:
         self.must_answer = must_answer  # the model was told not to call, and whatever it calls is dropped
         self._context = context
-        self._has_tools = has_tools
+        self._answers_calls = answers_calls
         self._number = number
         self._max_calls = max_calls
-        self._counted = context.ownership.state.calls  # against `max_calls`
+        self._counted = context.ownership.state.calls  # the run's own set, to which the batches of all its loops add
         self._ids: dict[int, str] = {}
         self._started: dict[int, ServerCall] = {}
         self._discarded: list[ServerCall] = []
-        self._state: RunState | None = None  # None until the response is whole, and so in the run's log
+        self._logged: RunState | None = None  # the run's state, once the response is whole and so in its log
         self._followed: dict[CallPath, str | None] = {}  # the calls shown, and the approval that each awaited then
 
     def is_client_call(self, call: ToolCall) -> bool:
         context = self._context
-        return not self._has_tools or (context.request.owns(call) and context.tool_choice.allows(call.name))
+        return not self._answers_calls or (context.request.owns(call) and context.tool_choice.allows(call.name))
 
     def id_of(self, position: int) -> str:
         """The id under which the client is shown a server call."""
@@ -53,7 +55,7 @@ class ToolCallBatch:
             return False
         if not tool or tool.writes or tool.config.approval or tool.service.sequential or isinstance(tool, Subagent):
             return False
-        calls_before = len(self._counted) + max(0, position - len(self._started))
+        calls_before = len(self._counted) + max(0, position - len(self._started))  # those yet to start count too
         if self.must_answer or calls_before >= self._max_calls or self._context.request.owns(call):
             return False
         # Calls may be interleaved, and until this one's JSON is closed more of it may come.
@@ -78,9 +80,9 @@ class ToolCallBatch:
         """Give each of the gateway's calls a result. `resumed`: an earlier try was interrupted in this round."""
         round = state.rounds_under(self._context.parent_path)[self._number - 1]
         calls, is_cut_short = round.response.calls, round.response.finish != "tool_calls"
-        if any(calls[position] != started.call for position, started in self._started.items()):
+        if any(calls[position] != started.model_call for position, started in self._started.items()):
             self.discard()
-        self._state = state
+        self._logged = state
         for started in self._started.values():
             state.set_result(started.path, started.result)
         for position, call in enumerate(calls):
@@ -102,17 +104,18 @@ class ToolCallBatch:
 
     async def stop(self, status: str) -> None:
         """End the calls that are still going, as `status`. A write in flight is finished and recorded first."""
-        calls, shared = [*self._started.values(), *self._discarded], self._context.call_context
+        calls, call_context = [*self._started.values(), *self._discarded], self._context.call_context
         if tasks := [call.task for call in calls if call.task]:
             is_outermost = not self._context.parent_path
-            if is_outermost or self._state:  # else a sub-agent's model has failed, and its siblings may go on
-                shared.stopping = True
+            # A sub-agent whose model failed in mid-response has only early reads, and must not stop its siblings.
+            if is_outermost or self._logged:
+                call_context.stopping = True
             for call in calls:
                 if call.task and not call.protected:
                     call.task.cancel(status)
             await _wait_through_cancel(asyncio.gather(*tasks, return_exceptions=True))
             if is_outermost:  # the request may yet take over another try's run, and write there
-                shared.stopping = False
+                call_context.stopping = False
         for call in self._started.values():
             if not call.finished:
                 show_ended(self._context, call, call.result.status if call.result else status)
@@ -120,35 +123,35 @@ class ToolCallBatch:
     def _start(
         self,
         position: int,
-        made: ToolCall,
+        model_call: ToolCall,
         recorded: ToolResult | None = None,
         *,
         resumed: bool = False,
         is_cut_short: bool = False,
     ) -> None:
         """Replay the call's `recorded` result, or refuse it, or start its task."""
-        context, tool = self._context, self._context.tools.tool(made.name)
+        context, tool = self._context, self._context.tools.tool(model_call.name)
         path = (*context.parent_path, self._number, position)
-        if context.ownership.background and not (tool or recorded) and context.ownership.state.has_rounds_under(path):
+        if context.ownership.is_background and not (tool or recorded) and context.ownership.state.has_rounds_under(path):
             # Only the sub-agent's own loop could tell how the calls that it paused for have ended.
-            raise ApiError(403, f"The agent {made.name!r} was withdrawn during this run.", code="model_not_allowed")
-        step = context.report.begin("call", made.name if tool else "", self._number, context.parent_id)
+            raise ApiError(403, f"The agent {model_call.name!r} was withdrawn during this run.", code="model_not_allowed")
+        step = context.report.begin("call", model_call.name if tool else "", self._number, context.parent_id)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
-        call = self._started[position] = ServerCall(step.call_id, made, path, step, tool, recorded)
+        call = self._started[position] = ServerCall(step.call_id, model_call, path, step, tool, recorded)
         call.models = (*context.parent_agents, context.request.model)
-        show_running(context, call.id, made, self._number, context.parent_id)
+        show_running(context, call.id, model_call, self._number, context.parent_id)
         is_over_limit = path not in self._counted and len(self._counted) >= self._max_calls
         self._counted.add(path)
-        refusal = refusal_of(context, made, tool, is_cut_short=is_cut_short, is_over_limit=is_over_limit)
+        refusal = refusal_of(context, model_call, tool, is_cut_short=is_cut_short, is_over_limit=is_over_limit)
 
         if isinstance(tool, Subagent):
             # One that has ended is run again from the log, so that the client is shown the calls inside it.
-            is_to_run = self._state and self._state.has_rounds_under(path) if recorded else not refusal
-            if is_to_run:
+            is_replay = recorded and self._logged and self._logged.has_rounds_under(path)
+            if is_replay or not (recorded or refusal):
                 call.task = asyncio.create_task(self._delegate(call, tool))
                 return
         context.executor.deduplicator.add(call)
-        if recorded and not (resumed and call.is_unsettled):
+        if recorded and not (resumed and call.is_resumable):
             self._finish(call, recorded, replayed=True)
         elif refusal and not call.is_queued:
             self._finish(call, later_result(recorded, refusal))
@@ -170,11 +173,11 @@ class ToolCallBatch:
 
     def _finish(self, call: ServerCall, result: ToolResult, *, replayed: bool = False) -> None:
         """Log the result, and show it."""
-        if self._state and not replayed and (writes := self._state.writes_under(call.path)):  # a sub-agent's
-            result = with_writes(result, writes, self._state.rounds_under(call.path)[-1].response)
+        if self._logged and not replayed and (writes := self._logged.writes_under(call.path)):  # a sub-agent's
+            result = with_writes(result, writes, self._logged.rounds_under(call.path)[-1].response)
         call.result = result
-        if self._state and call not in self._discarded:
-            self._state.set_result(call.path, result)
+        if self._logged and call not in self._discarded:
+            self._logged.set_result(call.path, result)
         if result.found:
             self._context.tools.add(result.found)
         show_ended(self._context, call, result.status, replayed=replayed)

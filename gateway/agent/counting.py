@@ -12,7 +12,7 @@ async def count_tokens(run_request: RunRequest, services: Services) -> int:
     """Count the prompt with all that the gateway adds: instructions, server tools, and rounds from memory."""
     request, principal, agent = run_request.request, run_request.principal, run_request.agent
     memory = Memory(services.store, principal, request, services.config.memory.ttl)
-    await memory.recall(look_up=run_request.remembers, needs_store=False, tools=agent.toolset.reachable)
+    await memory.recall(look_up=run_request.remembers, fails_on_outage=False, tools=agent.toolset.reachable)
     tools = VisibleTools(agent.toolset, request, agent.loop.max_tools)
     if tools.searches:
         await tools.choose(memory.history, ToolChoicePlan(request.tool_choice, has_tools=True).named, None)

@@ -24,7 +24,7 @@ class EarlierTurns:
     async def recall(self) -> None:
         context, services, memory = self._context, self._context.services, self._memory
         tools = context.agent.toolset.reachable
-        await memory.recall(look_up=self._remembers, needs_store=services.needs_store, tools=tools)
+        await memory.recall(look_up=self._remembers, fails_on_outage=services.fails_on_outage, tools=tools)
         if rounds := memory.rounds:
             queued = [result for round in rounds for _, result in round.answered() if result.status == "queued"]
             await refresh_queued(services, context.call_context, rounds)

@@ -11,7 +11,10 @@ from gateway.telemetry.report import Report
 
 
 def after_write(cause: ApiError, *, can_resume: bool) -> ApiError:
-    """The error for a request that fails after a write. It is a 424, which no SDK retries by itself."""
+    """The error for a request that fails after a write. It is a 424, which no SDK retries by itself.
+
+    Its code is the number too, because an error inside a stream has no status.
+    """
     advice = " Sending the request again resumes it." if can_resume else ""
     message = f"{cause.message} A write was made, or may have been, before this.{advice}"
     error = ApiError(424, message, code=424, headers={"x-should-retry": "false"})
@@ -25,7 +28,7 @@ def as_api_error(error: Exception) -> ApiError:
         return error
     if isinstance(error, StoreError):
         return store_unavailable()
-    if isinstance(error, RecursionError):  # within a few levels of what the parser itself refuses
+    if isinstance(error, RecursionError):  # JSON that is just shallow enough to parse can be too deep to process
         return ApiError(400, "The request body is nested too deeply.", code="invalid_json")
     logging.getLogger("toolway").error("A request failed unexpectedly", exc_info=error)
     return ApiError(500, "The gateway failed unexpectedly. Its log has the details.", code="internal_error")

@@ -22,7 +22,7 @@ class Received(Struct):
 
 
 class ResponseListener:
-    """A route calls `accepted`, `on_events` and `flush` during each attempt. The loop then calls `catch_up`."""
+    """A route calls `accepted`, `on_events` and `flush` during each attempt. The loop then calls `complete`."""
 
     def __init__(self, context: RunContext, batch: ToolCallBatch) -> None:
         self.shown = False  # the client has some of this response, so the route makes no further attempt
@@ -88,7 +88,7 @@ class ResponseListener:
     async def flush(self) -> None:
         await self._context.responder.flush()
 
-    def catch_up(self, response: ModelResponse) -> None:
+    def complete(self, response: ModelResponse) -> None:
         """Show whatever part of a whole response did not stream. Gives its calls their ids, so store it after this."""
         has_server_calls = bool(self._context.call_ids.issued) or not all(
             map(self._batch.is_client_call, response.calls)

@@ -13,6 +13,7 @@ from gateway.agent.requester import ModelRequester
 from gateway.agent.stray_calls import warn_of_stray_call
 from gateway.core.errors import ApiError
 from gateway.core.messages import ModelResponse, Round, ToolCall
+from gateway.execution.call import GAVE_WAY
 from gateway.memory.memory import Memory
 from gateway.runs.journal import Superseded
 
@@ -40,20 +41,21 @@ class AgentLoop:
         rounds, number = state.rounds_under(context.parent_path), 0
         if not context.parent_path:
             context.executor.deduplicator.restart(self.memory.pending)
-        # Without tools all calls are the client's. But grants may have been withdrawn, and a sub-agent has no client.
-        has_tools = bool(context.agent.toolset.tools or state.had_tools or context.parent_path)
+        # With no server tools, every call goes to the client. Not so in a resumed run whose grants have gone since, nor
+        # in a sub-agent, which has no client.
+        answers_calls = bool(context.agent.toolset.tools or state.had_tools or context.parent_path)
         while not (recorded_only and number == len(rounds)):
             number += 1
             is_at_limit = number >= context.agent.loop.max_rounds or len(state.calls) >= max_calls
-            must_answer = has_tools and is_at_limit and number > len(rounds)
+            must_answer = answers_calls and is_at_limit and number > len(rounds)
             context.tools.offer_reading(context.services.store, self.memory.rounds + rounds[: number - 1])
-            batch = ToolCallBatch(context, number, max_calls, has_tools=has_tools, must_answer=must_answer)
+            batch = ToolCallBatch(context, number, max_calls, answers_calls=answers_calls, must_answer=must_answer)
             try:
                 response = await self._run_round(batch, rounds, number)
             except BaseException as error:
                 await batch.stop(_status_after(error))
                 raise
-            if context.ownership.background and number == len(rounds):
+            if context.ownership.is_background and number == len(rounds):
                 self._pause_if_queued(rounds[-1])
             if self.client_calls or response.finish != "tool_calls":
                 return
@@ -72,7 +74,7 @@ class AgentLoop:
             elif context.agent.toolset.tools:
                 warn_of_stray_call(response, context.agent.toolset.tools, context.report.request_id)
             state.add_round(response, context.parent_path)
-        listener.catch_up(response)
+        listener.complete(response)
         context.encoder.end_round(response)
         self.client_calls = [call for call in response.calls if batch.is_client_call(call)]
         # A follower watches the owner's latest round until there is a later one, or until the run is its own.
@@ -107,7 +109,7 @@ class AgentLoop:
 
 
 def _status_after(error: BaseException) -> str:
-    """The status of the calls that this error cuts off: `duplicate` if another try has the run, else `failed`."""
+    """The status of the calls that this error cuts off."""
     # A sub-agent does not see Superseded itself. Its caller's batch cancels it, with the status as the message.
-    was_told_so = isinstance(error, asyncio.CancelledError) and error.args == ("duplicate",)
-    return "duplicate" if was_told_so or isinstance(error, Superseded) else "failed"
+    was_told_so = isinstance(error, asyncio.CancelledError) and error.args == (GAVE_WAY,)
+    return GAVE_WAY if was_told_so or isinstance(error, Superseded) else "failed"

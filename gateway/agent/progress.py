@@ -18,7 +18,7 @@ def show_running(
 
 
 def show_held(context: RunContext, call: ServerCall, approval_id: str | None) -> None:
-    show_running(context, call.id, call.call, call.step.round, call.step.parent, approval_id)
+    show_running(context, call.id, call.model_call, call.step.round, call.step.parent, approval_id)
     context.responder.flush_soon()
 
 
@@ -42,7 +42,9 @@ def show_ended(context: RunContext, call: ServerCall, status: str, *, replayed: 
     duration_ms = round(1000 * (step.end - step.start))
     if result:  # one from the log keeps the time that it took then
         duration_ms = result.duration_ms = result.duration_ms or duration_ms
-    progress = CallProgress(call.id, call.call, step.round, status, duration_ms, service=_service(context, call.call))
+    progress = CallProgress(
+        call.id, call.model_call, step.round, status, duration_ms, service=_service(context, call.model_call)
+    )
     progress.parent = step.parent
     if result and result.approval:
         progress.approval_id = result.approval

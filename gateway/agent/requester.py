@@ -75,7 +75,7 @@ class ModelRequester:
                     context.encoder.headers.update(context.meter.headers)
                 return history
             except OverLimit as error:
-                # The client cannot shorten what it never sent, so what can never fit is tried with less restored.
+                # A 400 means that this can never fit. Drop some of what memory added, which the client cannot.
                 if error.status != 400 or not self._memory.shed():
                     raise
                 admitted = None

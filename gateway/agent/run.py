@@ -69,7 +69,7 @@ class Run(RequestTask):
         self._request = request
         self._services = services
         self._encoder = encoder
-        self._has_key = bool(run_request.idempotency_key)
+        self._has_idempotency_key = bool(run_request.idempotency_key)
         self._may_write = agent.toolset.needs_journal
         self._can_resume = identity.identifies_caller
         self._ownership = Ownership(
@@ -106,7 +106,7 @@ class Run(RequestTask):
         for name in context.tool_choice.named:
             if name and name not in context.agent.toolset.tools and name not in self._request.client_tool_names:
                 raise ApiError(400, f"'tool_choice' names {name!r}, which is not on offer.", param="tool_choice")
-        await self._loop.requester.admit(may_be_replay=self._has_key)
+        await self._loop.requester.admit(may_be_replay=self._has_idempotency_key)
         await self._earlier_turns.recall()
         if context.tools.searches:
             await context.tools.choose(self._loop.memory.history, context.tool_choice.named, context.call_context)
@@ -118,19 +118,20 @@ class Run(RequestTask):
     async def _lead(self) -> None:
         """Run the loop as a new request. Raises Superseded, at the latest before a write, if it is a retry."""
         try:
-            if self._has_key or self._may_write:
+            if self._has_idempotency_key or self._may_write:
                 # Calls to the client's tools stream out before any write, and cannot be taken back.
-                await self._ownership.open(look_now=self._request.stream and bool(self._request.client_tools))
+                await self._ownership.raise_if_retry(look_now=self._request.stream and bool(self._request.client_tools))
         except StoreError:  # going on is safe, since the first write asks again
-            if self._has_key and self._services.needs_store:
+            if self._has_idempotency_key and self._services.fails_on_outage:
                 raise
         try:
             await self._loop.run()
         except ApiError as error:
-            # An unmarked retry that fails before its first write must not hide the write of the run that it repeats.
+            # An unmarked retry is found out only at its first write, and this try may have failed before that. So look
+            # now: if an earlier try wrote, Superseded or PossibleDuplicate is raised in place of the error.
             if self._may_write and error.code != STORE_UNAVAILABLE and error.status != 401:
                 with suppress(StoreError):
-                    await self._ownership.open(look_now=True)
+                    await self._ownership.raise_if_retry(look_now=True)
             raise
 
     async def _join(self) -> None:
@@ -158,11 +159,12 @@ class Run(RequestTask):
             except Exception as failure:
                 error = as_api_error(failure)
         has_client = error.status != CLIENT_LEFT
-        if self._ownership.state.writes and has_client and not isinstance(error, PossibleDuplicate):
+        if self._ownership.state.write_count and has_client and not isinstance(error, PossibleDuplicate):
             error = after_write(error, can_resume=self._can_resume)
-        # No SDK retries an error inside a stream, and a retry left due would let another request's retry write again.
+        # No SDK retries an error inside a stream. If we noted that a retry is due, another request's retry would use up
+        # the note, and write again.
         is_in_stream = has_client and isinstance(self._encoder, StreamEncoder) and self._encoder.begun
-        await self._ownership.fail(error, may_write=self._may_write and not is_in_stream)
+        await self._ownership.fail(error, note_for_retry=self._may_write and not is_in_stream)
         return error
 
     async def _finish(self) -> None:

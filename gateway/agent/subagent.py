@@ -32,10 +32,10 @@ class _Arguments(msgspec.Struct, forbid_unknown_fields=True):  # any other would
 async def run_subagent(caller: RunContext, call: ServerCall, agent: Agent) -> ToolResult | None:
     """The call's result, or None if it pauses for an approval. A call that has a result is only replayed."""
     try:
-        task = msgspec.json.decode(call.call.arguments, type=_Arguments).task
+        task = msgspec.json.decode(call.model_call.arguments, type=_Arguments).task
     except BAD_JSON:
         return ToolResult("invalid", _BAD_TASK)
-    request, state = _TaskRequest(call.call.name, task, caller.request.stream), caller.ownership.state
+    request, state = _TaskRequest(call.model_call.name, task, caller.request.stream), caller.ownership.state
     caller.meter.settle()  # or what the caller's round reserved would be held against this agent's
     context = msgspec.structs.replace(
         caller,

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from gateway.core.messages import ModelResponse, Round, ToolCall, ToolResult
 
 _SHOWN = 500  # characters that are kept of each write's arguments, and of its result
-_UNSETTLED = ("unknown", "queued")
 
 
 def with_writes(result: ToolResult, writes: list[tuple[ToolCall, ToolResult]], last: ModelResponse) -> ToolResult:
@@ -17,9 +16,10 @@ def with_writes(result: ToolResult, writes: list[tuple[ToolCall, ToolResult]], l
     """
     calls = [ToolCall(call.id, call.name, _cut(call.arguments)) for call, _ in writes]
     nested = Round(ModelResponse(calls=calls), [replace(each, text=_cut(each.text), images=[]) for _, each in writes])
-    unsettled = [(call, each) for call, each in nested.answered() if each.status in _UNSETTLED]
-    note = _note("These of the agent's writes are not settled", unsettled)
-    if not (last.text and last.finish == "stop"):
+    if last.text and last.finish == "stop":
+        unsettled = [(call, each) for call, each in nested.answered() if each.status in ("unknown", "queued")]
+        note = _note("These of the agent's writes are not settled", unsettled)
+    else:
         note = _note("The agent's writes, which must not be repeated", nested.answered())
     return replace(result, text=result.text + note, nested=nested)
 

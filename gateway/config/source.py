@@ -19,15 +19,8 @@ from gateway.config.yaml import Node, Place, Step, YamlDocument, YamlError
 _M = TypeVar("_M", bound=Model)
 
 _TEMPLATES = ("base_url", "request", "headers", "query", "body", "form")  # fields in which {name} is a template
-_SHOWN = (
-    "description",
-    "parameters",
-    "examples",
-    "cases",
-    "instructions",
-    "system",
-    "options",
-)  # fields that a model sees
+# The fields that a model sees.
+_SHOWN = ("description", "parameters", "examples", "cases", "instructions", "system", "options")
 _JSON_DATA = {"arguments", "replies", "options"}  # within examples and eval files
 _OTHER_SYNTAX = re.compile(r"(Bearer )?(\$|os\.environ/|env\.)[A-Z][A-Z0-9_]{2,}")  # a shell's, LiteLLM's, Bifrost's
 # Tried in turn where a variable has no value, until one suits the field, so that the rest can still be checked.

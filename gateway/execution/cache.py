@@ -53,7 +53,7 @@ class Cache:
                 is_ok = result is not None and result.status == "ok" and not result.partial
                 # A fetch that was cut off leaves nothing, so that one of those who wait takes its place.
                 value = msgspec.json.encode(_Cached(epoch, result if is_ok else None)) if result else None
-                self._store.put(key, value, ttl if is_ok else timeout, version, content=is_ok)
+                self._store.put(key, value, ttl if is_ok else timeout, expect=version, content=is_ok)
 
     async def _find_or_claim(self, key: str, timeout: float) -> ToolResult | tuple[str, str] | None:
         """The cached result; or the epoch and version of a claim to fetch it; or None, to fetch without one."""
@@ -73,7 +73,7 @@ class Cache:
                     await backoff.pause()
                     continue
             claim = msgspec.json.encode(_Cached(epoch, fetcher=self._heartbeat.worker))
-            claiming = self._store.put(key, claim, 2 * timeout, record.version if record else "")
+            claiming = self._store.put(key, claim, 2 * timeout, expect=record.version if record else "")
             try:
                 if version := await asyncio.shield(claiming):
                     return epoch, version
@@ -84,7 +84,7 @@ class Cache:
 
     def _release(self, key: str, claiming: asyncio.Future[str | None]) -> None:
         if not claiming.exception() and (version := claiming.result()):
-            self._store.put(key, None, 0, version)
+            self._store.put(key, None, 0, expect=version)
 
     async def outdate(self) -> None:
         """Outdate the service's cached reads. Called before a write and after it, so none made meanwhile is kept."""

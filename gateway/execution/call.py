@@ -15,22 +15,25 @@ from gateway.runs.state import CallPath
 from gateway.telemetry.report import Report, Step
 from gateway.tools.tool import Tool
 
+# The status of a call that is cut off because another try has the run. A batch cancels its tasks with this message.
+GAVE_WAY = "duplicate"
+
 
 @dataclass(slots=True, eq=False)
 class ServerCall:
     """A call that the gateway runs itself."""
 
     id: str  # as the client knows it
-    call: ToolCall
+    model_call: ToolCall
     path: CallPath
     step: Step
     tool: Tool | None  # None if the model named one that it was not given
     result: ToolResult | None = None
     models: Sequence[str] = ()  # the model that made it and the agents above, which the caller must still be granted
     signature: str = ""  # equal for valid calls of one tool with equal arguments
-    idempotency_key: str = ""
-    approved: Approval | None = None  # for a detached call that the background worker sends
-    decided: Decided | None = None  # the approval that it has claimed, for the audit trail
+    idempotency_key: str = ""  # ours, for the tool's API
+    detached_approval: Approval | None = None  # set when the background worker sends it
+    claimed_decision: Decided | None = None  # that of its approval, for the audit trail
     read_before: set[str] | None = None  # the tools that the run had read when `approval.after` was first judged
     task: asyncio.Task[None] | None = None
     finished: bool = False
@@ -41,7 +44,7 @@ class ServerCall:
         return self.result is not None and self.result.status == "queued"
 
     @property
-    def is_unsettled(self) -> bool:
+    def is_resumable(self) -> bool:
         """Whether a resumed run takes it up again: it is queued, or in doubt and safe to send once more."""
         # A call that joined another was sent under that one's idempotency key, so its own would be new to the API.
         is_in_doubt = self.result is not None and self.result.status == "unknown" and not self.result.joined
@@ -50,12 +53,12 @@ class ServerCall:
     def end(self, status: str, report: Report, record_content: bool) -> None:
         """Mark the call as finished, and complete its step in the report."""
         self.finished, self.step.end, self.step.status = True, report.elapsed(), status
-        if status == "duplicate" and not self.result:  # it gave way to another try of the request
+        if status == GAVE_WAY and not self.result:
             self.step.reused = True
         elif not self.result:  # the run ended first, which is no fault of the API's
             self.step.status = "cancelled"
         if record_content:
-            self.step.arguments, self.step.result = self.call.arguments, self.result.text if self.result else None
+            self.step.arguments, self.step.result = self.model_call.arguments, self.result.text if self.result else None
 
     async def wait(self) -> None:
         """Wait until it has finished. Unlike awaiting its task, this does not pass a cancellation on to it."""
@@ -80,7 +83,7 @@ class CallContext:
     """What all the calls of one run share, at any depth."""
 
     principal: Principal
-    run: Ownership
+    ownership: Ownership
     meter: Meter
     report: Report
     # Called with the approval's id when a call begins to wait for it, and with None when the call goes on.
@@ -107,4 +110,4 @@ class CallContext:
 
     def set_result(self, call: ServerCall, result: ToolResult | None) -> None:
         call.result = result
-        self.run.state.set_result(call.path, result)
+        self.ownership.state.set_result(call.path, result)

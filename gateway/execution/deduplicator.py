@@ -21,7 +21,7 @@ class _Write(NamedTuple):
     tool: str
     result: ToolResult
     raced: bool = False  # it was sent beside another, so the API may have taken them in either order
-    unordered: bool = False  # it raced across sub-agents, whose order memory lacks even for a sequential service
+    unordered: bool = False  # an earlier request's sub-agents wrote side by side, and their order was not stored
 
 
 class CallDeduplicator:
@@ -30,8 +30,8 @@ class CallDeduplicator:
     A call waits only for calls that began before it, so branches cannot deadlock.
     """
 
-    def __init__(self, run: Ownership) -> None:
-        self._run = run
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership = ownership
         self._calls: dict[CallPath, ServerCall] = {}  # in the order in which they began
         self._earlier_writes: list[_Write] = []
         self._earlier_doubts: set[str] = set()
@@ -52,30 +52,30 @@ class CallDeduplicator:
 
     async def earlier_result(self, call: ServerCall, tool: Tool) -> ToolResult | None:
         """Wait for the calls that must come first. Returns the result to give if the call is not to be sent."""
-        own_round, before = self._calls_before(call)
+        siblings, ahead = self._calls_ahead(call)
         if tool.service.sequential:
-            for other in before:
+            for other in ahead:
                 if other.tool and other.tool.service.service == tool.service.service:
                     await other.wait()
         if not tool.config.dedupe:
             return None
         # A read is shared only within its round: another loop's may have begun before a write that this one has seen.
-        if equal := _equal_call(call, tool, before if tool.writes else own_round):
+        if equal := _equal_call(call, tool, ahead if tool.writes else siblings):
             await equal.wait()
             # A write that succeeded is judged below, with those of earlier rounds.
             if equal.result and not (tool.writes and equal.result.status in _WRITTEN):
                 return _shared_result(equal.result)
         if not tool.writes:
             return None
-        if sets_state(tool) and self._was_made_before(call, own_round, before):
-            for other in before:  # which write is the latest is known only once these have ended
+        if sets_state(tool) and self._was_made_before(call, siblings, ahead):
+            for other in ahead:  # which write is the latest is known only once these have ended
                 if other.tool and other.tool.writes:
                     await other.wait()
-        return _as_repeat(call, tool, self._writes_before(call, own_round))
+        return _as_repeat(call, tool, self._writes_before(call, siblings))
 
     def check_doubt(self, tool: Tool) -> None:
         """Raise Refused if an earlier call to the tool may or may not have happened."""
-        state, is_in_doubt = self._run.state, tool.name in self._earlier_doubts
+        state, is_in_doubt = self._ownership.state, tool.name in self._earlier_doubts
         for path in state.in_doubt:
             is_in_doubt |= self._has_ended(path) and state.call_at(path)[0].name == tool.name
         if is_in_doubt:
@@ -87,40 +87,43 @@ class CallDeduplicator:
 
     def check_order(self, call: ServerCall, tool: Tool) -> None:
         """Raise Refused if the call would overtake a queued one of its round and service."""
-        for other in self._calls_before(call)[0]:
-            if other.is_queued and other.call.name in tool.service.tools:
+        for other in self._calls_ahead(call)[0]:
+            if other.is_queued and other.model_call.name in tool.service.tools:
                 raise Refused(
                     "denied",
-                    f"Not sent: it had to follow {other.call.name}, which was waiting for approval. "
+                    f"Not sent: it had to follow {other.model_call.name}, which was waiting for approval. "
                     "Make this call again if it is still needed.",
                 )
 
-    def _calls_before(self, call: ServerCall) -> tuple[list[ServerCall], list[ServerCall]]:
-        """The calls before it in its own round; and those together with other loops' calls that are under way."""
-        own_round, before = [], []
+    def _calls_ahead(self, call: ServerCall) -> tuple[list[ServerCall], list[ServerCall]]:
+        """`siblings`: the earlier calls of its round. `ahead`: those, and other loops' unfinished earlier calls."""
+        siblings, ahead = [], []
         for other in self._calls.values():
             if other is call:
                 break
             if is_own := other.path[:-1] == call.path[:-1]:
-                own_round.append(other)
+                siblings.append(other)
             if is_own or not other.finished:
-                before.append(other)
-        return own_round, before
+                ahead.append(other)
+        return siblings, ahead
 
-    def _was_made_before(self, call: ServerCall, own_round: list[ServerCall], before: list[ServerCall]) -> bool:
-        return any(other.signature == call.signature for other in before) or any(
-            write.result.write == call.signature for write in self._writes_before(call, own_round)
+    def _was_made_before(self, call: ServerCall, siblings: list[ServerCall], ahead: list[ServerCall]) -> bool:
+        return any(other.signature == call.signature for other in ahead) or any(
+            write.result.write == call.signature for write in self._writes_before(call, siblings)
         )
 
-    def _writes_before(self, call: ServerCall, own_round: list[ServerCall]) -> list[_Write]:
+    def _writes_before(self, call: ServerCall, siblings: list[ServerCall]) -> list[_Write]:
         """The ended writes of other rounds in the order of their ends, and then those of its own in the model's."""
-        state, writes, latest_end = self._run.state, self._earlier_writes.copy(), -1
+        state, writes, latest_end = self._ownership.state, self._earlier_writes.copy(), -1
         for path, (start, end) in state.write_spans.items():
             made, result = state.call_at(path)
             if result and path[:-1] != call.path[:-1] and self._has_ended(path):
                 writes.append(_Write(made.name, result, raced=start < latest_end))
                 latest_end = end
-        return writes + [_Write(o.call.name, o.result) for o in own_round if o.finished and o.result and o.result.write]
+        ended = (each for each in siblings if each.finished)
+        return writes + [
+            _Write(each.model_call.name, each.result) for each in ended if each.result and each.result.write
+        ]
 
     def _has_ended(self, path: CallPath) -> bool:
         """The log cannot say this, since it has a write in flight as `unknown` too."""
@@ -140,9 +143,9 @@ def _writes_in(round: Round) -> list[_Write]:
     return [_Write(tool, result, raced=len(writes) > 1, unordered=writers > 1) for tool, result in writes]
 
 
-def _equal_call(call: ServerCall, tool: Tool, before: list[ServerCall]) -> ServerCall | None:
+def _equal_call(call: ServerCall, tool: Tool, ahead: list[ServerCall]) -> ServerCall | None:
     """An equal call before this one, with nothing between them that could give this one another meaning."""
-    for other in reversed(before):
+    for other in reversed(ahead):
         if other.signature == call.signature:
             return other
         if other.tool and sets_state(tool) and _may_change(other.tool, tool):
@@ -173,7 +176,8 @@ def _as_repeat(call: ServerCall, tool: Tool, writes: list[_Write]) -> ToolResult
     if not made or (last := writes[made[-1]]).result.status not in _WRITTEN:
         return None
     since = [write.tool for write in writes[made[-1] + 1 :]]
-    if sets_state(tool) and (since or last.unordered or (last.raced and not tool.service.sequential)):
+    may_not_be_latest = since or last.unordered or (last.raced and not tool.service.sequential)
+    if sets_state(tool) and may_not_be_latest:
         return None
     between = f" These writes came between: {', '.join(since)}." if since else ""
     return ToolResult(

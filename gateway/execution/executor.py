@@ -30,15 +30,15 @@ class ToolExecutor:
 
     def __init__(self, services: Services, context: CallContext) -> None:
         self.context = context
-        self.deduplicator = CallDeduplicator(context.run)
+        self.deduplicator = CallDeduplicator(context.ownership)
         self._services = services
 
     def validate(self, call: ServerCall, tool: Tool) -> Prepared:
         """Check the arguments and build the request, or raise Refused. Any replica builds the same one."""
         context = self.context
         if tool.writes and not call.idempotency_key:
-            call.idempotency_key = str(UUID(digest(context.run.state.head.id, *call.path)[:32], version=4))
-        prepared = tool.prepare(call.call.arguments, context.principal, call.idempotency_key)
+            call.idempotency_key = str(UUID(digest(context.ownership.state.head.id, *call.path)[:32], version=4))
+        prepared = tool.prepare(call.model_call.arguments, context.principal, call.idempotency_key)
         call.signature = digest(tool.name, prepared.arguments)
         return prepared
 
@@ -48,7 +48,7 @@ class ToolExecutor:
         A call that is not sent has a result too. Only what ends the whole run is raised.
         """
         if isinstance(tool, BuiltinTool):
-            return await tool.answer(call.call.arguments)
+            return await tool.answer(call.model_call.arguments)
         rights: list[SendRight] = []  # the steps add to these, and each must be settled however the call ends
         try:
             result = await self._run_steps(call, tool, rights)
@@ -78,7 +78,7 @@ class ToolExecutor:
 
         # Authorize, which also says whether an approval rule holds the call.
         rights.append(gate := ApprovalGate(services, context, call, tool, prepared))
-        rule = gate.unmet_rule()
+        rule = gate.authorize()
         if call.result and call.is_queued:  # by an earlier try, so it may have been sent since
             return await gate.resume(call.result.approval, rule)
 
@@ -87,18 +87,18 @@ class ToolExecutor:
             call.step.reused = True
             return earlier
         self.deduplicator.check_doubt(tool)
-        if context.run.background and tool.service.sequential and not rule:
+        if context.ownership.is_background and tool.service.sequential and not rule:
             self.deduplicator.check_order(call, tool)
         if tool.writes or rule:
-            await context.run.claim()
+            await context.ownership.claim()
         if isinstance(dedupe := tool.config.dedupe, DedupeConfig):
             once = WriteOnce(services, tool, dedupe, prepared.arguments, context.principal, call.idempotency_key)
             rights.append(once)
             await once.check()  # so that nobody is asked to approve a duplicate, and no limit is charged for one
 
         # Approve. A detached call is sent by the background worker, and not here.
-        if detached := await gate.wait(rule):
-            return detached
+        if result := await gate.wait(rule):
+            return result
 
         # Send, or read from the cache. The sender has the remaining steps.
         async with context.permits:
@@ -120,6 +120,6 @@ class ToolExecutor:
             call.step.reused = error.result.status == "unknown"  # the doubt is over another call's write
             return error.result
         is_outage = isinstance(error, StoreError) or error.code == STORE_UNAVAILABLE
-        if self._services.needs_store or call.approved or not is_outage:
+        if self._services.fails_on_outage or call.detached_approval or not is_outage:
             raise error
         return ToolResult("failed", "Not sent: the gateway cannot record this call now. Try again later.")

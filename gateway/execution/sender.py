@@ -43,7 +43,7 @@ class CallSender:
             slot = await context.meter.admit_call(tool.service, tool.name, tool.writes, timeout)
         except OverLimit as refusal:
             is_first_attempt = not call.step.failures
-            if call.approved and is_first_attempt and call.approved.can_wait(refusal.retry_after):
+            if call.detached_approval and is_first_attempt and call.detached_approval.can_wait(refusal.retry_after):
                 raise  # it stays approved, and is tried again
             context.report.limit, context.report.reason = refusal.limit, refusal.message
             raise Refused("limited", f"Not sent: {refusal.message}") from None
@@ -81,11 +81,11 @@ class CallSender:
                 tool=self.tool.name,
                 arguments=self.prepared.arguments,
                 preview=self.prepared.destination(),
-                approval=call.decided,
+                approval=call.claimed_decision,
             ) as entry:
                 context.set_result(call, ToolResult("unknown", _CUT_OFF, write=call.signature))
                 try:
-                    await asyncio.gather(context.run.save(), entry.store_intent(), self._cache.outdate())
+                    await asyncio.gather(context.ownership.save(), entry.store_intent(), self._cache.outdate())
                     await self._authorize_again()  # the store may have taken a while
                     if context.stopping:
                         raise asyncio.CancelledError
@@ -110,7 +110,7 @@ class CallSender:
         self.context.set_result(self.call, result)
         with suppress(StoreError):  # the journal goes on saying `unknown`, which is safe
             await self._cache.outdate()
-            await self.context.run.save()
+            await self.context.ownership.save()
 
     async def _authorize_again(self) -> None:
         await self.services.keys.confirm(self.context.principal.key)

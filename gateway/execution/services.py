@@ -54,7 +54,8 @@ class Services:
             Webhook(each, pool, settings.redactor, link) if each else None
             for each, link in ((config.approvals.webhook, config.approvals.console_url), (config.alerts.webhook, None))
         )
-        self.needs_store = config.store is None or config.store.on_error == "deny"
+        # Whether a request fails while the store is unreachable, or goes on with whatever needs no store.
+        self.fails_on_outage = config.store is None or config.store.on_error == "deny"
 
     def current_key(self, principal: Principal) -> Key:
         """The caller's key as it is now. Raises a 401 or 403 if they would no longer be let in."""

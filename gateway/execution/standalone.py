@@ -29,7 +29,7 @@ class UnstoredRun(Ownership):
 
 def lone_call(context: CallContext, tool: Tool, arguments: str, call_id: str = "") -> ServerCall:
     """The only call of the run's only round, with the result that an earlier try gave it."""
-    state = context.run.state
+    state = context.ownership.state
     if not state.rounds:
         call = ToolCall(call_id or secrets.token_hex(8), tool.name, arguments)
         state.add_round(ModelResponse(calls=[call], finish="tool_calls"))

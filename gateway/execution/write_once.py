@@ -81,18 +81,20 @@ class WriteOnce:
         """Block later writes if this one was made or may have been, and else free the value."""
         if not self._sender:
             return None
-        is_ok, is_written = bool(result and result.status == "ok"), bool(result and result.write) and self._is_claimed
+        is_ok = bool(result and result.status == "ok")
+        is_written = bool(self._is_claimed and result and result.write)
 
-        async def report() -> None:
+        async def ending() -> None:
             record = await self._store.get(self._name)
             if is_written and (is_ok or not record):
-                await self._put("ok" if is_ok else "unknown", None)
+                await self._put("ok" if is_ok else "unknown", expect=None)
             elif record and read_stored(record.value, _Write).sender == self._sender:
                 await self._put("unknown" if is_written or self._was_in_doubt else None, record.version)
 
-        return self._heartbeat.record(report)
+        return self._heartbeat.store_ending(ending)
 
     def _put(self, status: Literal["sending", "ok", "unknown"] | None, expect: str | None) -> Awaitable[str | None]:
+        """With no `status`, delete the record. With no `expect`, overwrite any version."""
         value = msgspec.json.encode(_Write(status, self._idempotency_key, self._sender)) if status else None
         lifetime = self._lifetime + (self._timeout if status == "sending" else 0)
         return self._store.put(self._name, value, lifetime, expect)

@@ -46,7 +46,7 @@ class Memory:
             self._conversation = await to_thread_if_large(len(request.body), Conversation, request, is_named)
         return self._conversation
 
-    async def recall(self, *, look_up: bool, needs_store: bool, tools: Mapping[str, Tool]) -> None:
+    async def recall(self, *, look_up: bool, fails_on_outage: bool, tools: Mapping[str, Tool]) -> None:
         """Restore stored rounds into `history` and `pending`, and take the gateway's call ids out of `history`."""
         request = self._request
         look_up = look_up and request.has_answers and (request.has_calls or self.records.keeps_text(""))
@@ -55,7 +55,7 @@ class Memory:
         conversation = await self.conversation()
         found = dict.fromkeys(reversed(conversation.answers), Found())
         if look_up:
-            found |= await self.records.find_all(list(found), needs_store)
+            found |= await self.records.find_all(list(found), fails_on_outage)
         room = MAX_RESTORED
         for answer, record in found.items():
             room -= record.size

@@ -76,7 +76,7 @@ class MemoryRecords:
             saves.append(self._store.enter(self._written_index(step), name, b"1", _WRITTEN_TTL))
         await asyncio.gather(*saves)
 
-    async def find_all(self, answers: list[PastAnswer], needs_store: bool) -> dict[PastAnswer, Found]:
+    async def find_all(self, answers: list[PastAnswer], fails_on_outage: bool) -> dict[PastAnswer, Found]:
         """What is stored of these answers, which are given newest first."""
         found = {each: Found(each.rounds, len(msgspec.json.encode(each.rounds))) for each in answers if each.rounds}
         # One answer for each tag, so that a history which repeats a tag does not multiply what is read and sent.
@@ -90,7 +90,7 @@ class MemoryRecords:
             found.update(zip(lookups, await asyncio.gather(*lookups.values()), strict=True))
         except StoreError:
             # A new question can do without the past. A follow-up needs the first half of its run.
-            if needs_store and any(each.has_calls and each.is_pending for each in wanted):
+            if fails_on_outage and any(each.has_calls and each.is_pending for each in wanted):
                 raise
         return found
 

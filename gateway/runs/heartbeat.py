@@ -22,6 +22,7 @@ BEAT_EVERY = 0.25
 _LINGER = 1.0  # beats go on after the last run, for those who saw it open and await one
 _REMEMBERED = 3600  # how long the time of a worker's last beat is kept
 _RECENT = 2.0  # seconds within which a beat is proof enough for `is_alive`
+_PROBE = "check"  # a record that is touched to tell an outage from one ending that is refused
 _MAX_BACKLOG = 10_000  # of optional endings
 _MAX_REFUSALS = LEASE / BEAT_EVERY  # in a row; by then the others take this worker for dead anyway
 
@@ -62,7 +63,7 @@ class Heartbeat:
         finally:
             self.release()
 
-    def record(self, ending: Ending, *, optional: bool = False) -> Awaitable[object]:
+    def store_ending(self, ending: Ending, *, optional: bool = False) -> Awaitable[object]:
         """Store an ending now and, for as long as that fails, again before each beat.
 
         The result never raises, and need not be awaited. An `optional` ending is not retried if many are waiting.
@@ -77,7 +78,7 @@ class Heartbeat:
         return f"{self.worker}:{self._store.new_id()}"
 
     async def is_alive(self, token: str) -> bool:
-        """Whether a worker, or the one behind a token, has beaten lately. For those who keep asking while they wait."""
+        """Whether a worker, or the one behind a token, has beaten lately. It can take LEASE seconds to say no."""
         worker = token.partition(":")[0]
         return await self.dead_for(worker, asyncio.get_running_loop().time() - _RECENT) is None
 
@@ -87,10 +88,14 @@ class Heartbeat:
         It waits until one or the other is certain. The seconds are negative if the store's clock was set back.
         """
         if worker == self.worker:
-            if self._has_failures():
-                await self._flush()
+            await self.retry_failed_endings()
             return None
         return await self._peers.dead_for(worker, since)
+
+    async def retry_failed_endings(self) -> None:
+        """Raises StoreError if one fails again, since this worker's lists of running tries are then out of date."""
+        if self._has_failures():
+            await self._flush()
 
     async def close(self) -> None:
         with suppress(StoreError):
@@ -120,7 +125,7 @@ class Heartbeat:
         try:
             await self._flush()
         except _EndingRefused:
-            await self._store.put("check", b"1", BEAT_EVERY)
+            await self._store.put(_PROBE, b"1", BEAT_EVERY)
             return False
         await self._store.enter(beats_of(self.worker), str(next(self._serial)), b"1", _REMEMBERED, keep=1)
         return True
@@ -131,7 +136,7 @@ class Heartbeat:
     async def _flush(self) -> None:
         """Wait for the endings under way, and try the failed ones again. Raises StoreError if any is left."""
         if self._has_failures():
-            await self._store.get("check")  # one failure a beat is enough during an outage
+            await self._store.get(_PROBE)  # one failure a beat is enough during an outage
         for ending, task in self._unstored.items():
             if task.done():
                 self._unstored[ending] = asyncio.create_task(self._attempt(ending))

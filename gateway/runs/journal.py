@@ -15,7 +15,7 @@ from gateway.core.messages import ToolResult
 from gateway.runs import format1
 from gateway.runs.state import CallEnded, Head, LogEntry, RunState
 from gateway.store.base import Store
-from gateway.store.formats import read_stored
+from gateway.store.formats import FORMAT, read_stored
 
 _LARGE = 2000  # characters, above which a result is stored apart
 _START = 500  # characters of such a result that the log keeps
@@ -40,7 +40,7 @@ def shortened_result(result: ToolResult, length: int) -> ToolResult:
     return msgspec.structs.replace(result, text=text, images=[], images_removed=result.images_removed or images)
 
 
-async def delete_long_results(store: Store, name: str) -> None:
+async def delete_large_results(store: Store, name: str) -> None:
     """Delete what a journal has stored apart, once no try will read it again."""
     tail = await store.tail(name, 0)
     entries = map(_decode_entry, tail.entries if tail else ())
@@ -51,7 +51,7 @@ async def delete_long_results(store: Store, name: str) -> None:
 
 async def changed_nothing(store: Store, state: RunState) -> bool:
     """Whether a run whose journal is gone made no write, given the last that was seen of it."""
-    return not state.writes or bool(await store.get(f"unwritten:{state.head.owner}"))
+    return not state.write_count or bool(await store.get(f"unwritten:{state.head.owner}"))
 
 
 class Journal:
@@ -78,7 +78,7 @@ class Journal:
             return False
         if head.format == 1:
             entries = format1.upgrade_journal(tail.value)[1][len(state.log) :]
-            head.format = Head("").format
+            head.format = FORMAT
         else:
             entries = [_decode_entry(entry) for entry in tail.entries[: head.length - len(state.log)]]
             await asyncio.gather(*(self._restore(each) for each in entries if type(each) is CallEnded and each.whole))
@@ -90,20 +90,20 @@ class Journal:
 
     async def save(self, lifetime: float, content_lifetime: float) -> None:
         """Store the head and the new log entries. Calls that save at the same time share one round trip."""
-        self._saves_asked = asked = self._saves_asked + 1
+        self._saves_asked = ticket = self._saves_asked + 1
         await asyncio.sleep(0)  # lets the round's other calls ask too
         async with self._lock:
-            if self._saves_made >= asked:
+            if self._saves_made >= ticket:
                 return
-            asked, state, start = self._saves_asked, self.state, self._stored
+            covered, state, start = self._saves_asked, self.state, self._stored
             state.head.length = length = len(state.log)
             # A finished run that changed nothing can safely run again, so all of it may be evicted.
-            is_content = state.head.status == "done" and not state.must_not_restart
-            new = [each if is_content else self._shortened(each, content_lifetime) for each in state.log[start:]]
+            is_evictable = state.head.status == "done" and not state.must_not_restart
+            new = [each if is_evictable else self._store_apart(each, content_lifetime) for each in state.log[start:]]
             head, entries = msgspec.json.encode(state.head), list(map(msgspec.json.encode, new))
-            append = partial(self._store.append, self.name, head, entries, start, lifetime, content=is_content)
+            append = partial(self._store.append, self.name, head, entries, start, lifetime, content=is_evictable)
             await self._fenced(append)
-            self._stored, self._saves_made = length, asked
+            self._stored, self._saves_made = length, covered
 
     async def delete(self) -> None:
         """For a run that changed nothing. A follower may last have seen a write on its way, so that is noted first."""
@@ -113,7 +113,7 @@ class Journal:
             with suppress(Superseded):
                 await self._fenced(partial(self._store.put, self.name, None, 0))
 
-    def _shortened(self, entry: LogEntry, lifetime: float) -> LogEntry:
+    def _store_apart(self, entry: LogEntry, lifetime: float) -> LogEntry:
         """The entry as the log keeps it. A large result goes under a new name, which no earlier owner can overwrite."""
         if not (type(entry) is CallEnded and (result := entry.result) and (result.images or len(result.text) > _LARGE)):
             return entry

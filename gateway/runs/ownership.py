@@ -32,12 +32,12 @@ from gateway.runs.retries.table import MARKED_WINDOW
 from gateway.runs.state import Head, RunState
 from gateway.store.base import Store, StoreError
 
-KEY_LIFETIME = 24 * 3600
+IDEMPOTENCY_TTL = 24 * 3600
 _OTHER_BODY = "This Idempotency-Key was used with another request body. Use a new key for a new request."
 
 
 class Ownership:
-    """One try's hold on its run. It costs the store nothing until it is opened or claimed."""
+    """One try's hold on its run. It costs the store nothing until a retry is suspected or the run is claimed."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Ownership:
         self.state = RunState(Head(secrets.token_hex(12)))
         self.following = False  # `state` is a copy of what another try is still working on
         # A background run is stopped and resumed at will, so its journal is always kept, and for this many seconds.
-        self.background = 0.0
+        self.background_ttl = 0.0
         self._store = store
         self._heartbeat = heartbeat
         self._identity = identity
@@ -69,9 +69,13 @@ class Ownership:
         self._has_claimed = False  # no earlier try was found when it claimed the run, so it has been free to write
         self._is_beating = self._has_left = False
 
+    @property
+    def is_background(self) -> bool:
+        return self.background_ttl > 0
+
     # Leading a run
 
-    async def open(self, *, look_now: bool = False) -> None:
+    async def raise_if_retry(self, *, look_now: bool = False) -> None:
         """Before the first round: raise Superseded or PossibleDuplicate if the try is already known to be a retry.
 
         Unless told to `look_now`, an unmarked try is checked only by `claim`, so one that never writes costs nothing.
@@ -106,13 +110,13 @@ class Ownership:
 
     def _lifetimes(self) -> tuple[float, float]:
         """The seconds for which the journal is kept, and those for which its long results are."""
-        head, has_key = self.state.head, bool(self._identity.idempotency_key)
+        head, is_keyed = self.state.head, bool(self._identity.idempotency_key)
         journal = MARKED_WINDOW + (self._identity.principal.key.loop.timeout if head.is_open else 0)
         # A long result is stored once, so it must last for as long as later saves may keep the journal.
-        results = journal + (KEY_LIFETIME if has_key else MARKED_WINDOW)
-        if has_key and (self.state.writes or head.status == "done"):
-            journal = max(journal, KEY_LIFETIME)
-        return journal + self.background, results + self.background
+        results = journal + (IDEMPOTENCY_TTL if is_keyed else MARKED_WINDOW)
+        if is_keyed and (self.state.write_count or head.status == "done"):
+            journal = max(journal, IDEMPOTENCY_TTL)
+        return journal + self.background_ttl, results + self.background_ttl
 
     async def _claim(self, replaces: str = "") -> None:
         """`replaces` is the version of a journal that has the name but is free to be replaced."""
@@ -148,7 +152,7 @@ class Ownership:
 
     def _discard_journal(self) -> Awaitable[object]:
         journal, self._owned = self._owned, None
-        return self._heartbeat.record(journal.delete) if journal else asyncio.gather()
+        return self._heartbeat.store_ending(journal.delete) if journal else asyncio.gather()
 
     def _start_beating(self) -> None:
         if not self._is_beating:
@@ -187,24 +191,28 @@ class Ownership:
             raise Superseded
 
     async def _catch_up(self) -> None:
-        """Read the other run's journal, and take the run over unless its owner is still at work."""
+        """Read the other run's journal, and act on how it stands. If another try takes it over first, read it again.
+
+        Refuse if its body or caller differs, follow if its owner is alive, replay if it is done and has an
+        Idempotency-Key, and start afresh if it is gone or free. Otherwise take it over.
+        """
         journal, identity, earlier = self._to_join, self._identity, self._detector and self._detector.earlier
         assert journal
         while await journal.refresh():
             head, version = journal.state.head, journal.version
-            is_running = head.is_open and head.owner != self._id and await self._heartbeat.is_alive(head.owner)
+            owner_is_alive = head.is_open and head.owner != self._id and await self._heartbeat.is_alive(head.owner)
             if head.fingerprint != await identity.fingerprint():  # only an Idempotency-Key can lead here
-                if is_running or journal.state.must_not_restart or head.status == "done":
+                if owner_is_alive or journal.state.must_not_restart or head.status == "done":
                     raise ApiError(422, _OTHER_BODY, code="idempotency_key_reused")
                 return await self._start_afresh(version)  # it broke off before any write, which frees its key
             if header := identity.principal.differing_header(head.headers):
                 self._refuse(PossibleDuplicate.for_header(header))
-            if earlier and not identity.identifies_caller and (is_running or head.owner != earlier.record.owner):
+            if earlier and not identity.identifies_caller and (owner_is_alive or head.owner != earlier.record.owner):
                 # The broken run has gone to another try, which may be a stranger's, so the table must decide again.
                 await self._backoff.pause()
                 return await self._start_afresh()
-            if is_running or (head.status == "done" and identity.idempotency_key):
-                return self._adopt(journal.state, following=is_running)
+            if owner_is_alive or (head.status == "done" and identity.idempotency_key):
+                return self._adopt(journal.state, following=owner_is_alive)
             with suppress(Superseded):
                 return await self._take_over(journal)
         return await self._start_afresh()  # the journal is gone
@@ -235,7 +243,7 @@ class Ownership:
             raise StoreError("it has lost the journal of a run that wrote")
         self._adopt(RunState(Head(secrets.token_hex(12))), following=False)
         self._to_join, self._has_claimed = None, False
-        await (self._claim(replaces) if self._identity.idempotency_key else self.open())
+        await (self._claim(replaces) if self._identity.idempotency_key else self.raise_if_retry())
 
     def _adopt(self, state: RunState, *, following: bool) -> None:
         """Make this the try's run, and give its answer the id that earlier tries gave it."""
@@ -255,27 +263,27 @@ class Ownership:
         """Store the whole answer. Without it a retry would still repeat no write, so a failure here fails nothing."""
         if self._owned and self.state.head.is_open:
             self.state.finish()
-            await self._heartbeat.record(self._save_ending)
+            await self._heartbeat.store_ending(self._save_ending)
 
-    async def fail(self, error: ApiError, *, may_write: bool) -> None:
+    async def fail(self, error: ApiError, *, note_for_retry: bool) -> None:
         """Before the client hears of an error: leave the run for a retry to resume, or forget it if it did nothing.
 
-        `may_write`: a retry of the request could write, so the retry detector must know that one may come.
+        `note_for_retry`: the client may retry and that retry may write, so the retry detector is told of the failure.
         """
-        state, journal, record = self.state, self._owned, self._heartbeat.record
-        if journal and (state.must_not_restart or self.background or not state.head.is_open):
+        state, journal, store_ending = self.state, self._owned, self._heartbeat.store_ending
+        if journal and (state.must_not_restart or self.is_background or not state.head.is_open):
             if state.head.is_open:
                 state.stop("cancelled" if error.status == CLIENT_LEFT else "failed")
-            await record(self._save_ending)
+            await store_ending(self._save_ending)
             if self._detector:
                 await self._detector.list_as_broken(journal, expects_retry=invites_retry(error))
             return
         if self._detector:
-            await record(self._detector.unlist)
+            await store_ending(self._detector.unlist)
         await self._discard_journal()
-        if may_write and not self._identity.idempotency_key:
+        if note_for_retry and not self._identity.idempotency_key:
             with suppress(ApiError):  # a body that cannot be read has no equal that wrote
-                await record(partial((await self._get_detector()).note_failure, error), optional=True)
+                await store_ending(partial((await self._get_detector()).note_failure, error), optional=True)
 
     async def close(self, *, delivered: bool) -> None:
         """Runs once the response has been sent, or sending has failed."""

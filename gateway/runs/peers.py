@@ -45,9 +45,11 @@ class Peers:
                 latest = await self._store.entries(beats_of(worker), 1)
                 beat, age = (latest[0].member, latest[0].age) if latest else ("", math.inf)
                 if beat != watch.beat:  # so it was sent after the read before this one
-                    watch.alive_at = watch.last_read if beat else watch.alive_at
+                    if beat:
+                        watch.alive_at = watch.last_read
                     watch.beat, watch.first_seen = beat, asked
                 watch.last_read = asked
+                # The beat's age can only shorten the watch. Death is judged on this worker's own clock.
                 if asked - watch.first_seen > (_SHORTEST_WATCH if age > LEASE else LEASE):
                     return age
                 if watch.alive_at < since:

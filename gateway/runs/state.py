@@ -82,7 +82,7 @@ class RunState:
         self.write_spans: dict[CallPath, tuple[int, int]] = {}
 
     @property
-    def writes(self) -> int:
+    def write_count(self) -> int:
         """How many writes were made, or may have been."""
         return len(self.write_spans)
 
@@ -93,7 +93,7 @@ class RunState:
 
     @property
     def had_tools(self) -> bool:
-        """Whether a stored run had server tools. One without is saved only at its end, and gives no call a result."""
+        """Whether a stored run had server tools. One without is stored only when done, and no call has a result."""
         return bool(self.rounds) and (self.head.status != "done" or any(self.rounds[0].results))
 
     def rounds_under(self, parent: CallPath) -> list[Round]:

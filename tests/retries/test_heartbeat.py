@@ -23,7 +23,7 @@ def test_a_runs_ending_is_retried_through_an_outage_but_given_up_if_the_store_re
 
         world.store_fails, first_name = lambda: store_is_down, worker.worker
         worker.acquire()
-        await worker.record(ending)
+        await worker.store_ending(ending)
         await asyncio.sleep(10 * LEASE)
         world.store_fails = lambda: False
         assert await watcher.is_alive(worker.worker)

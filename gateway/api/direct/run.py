@@ -13,7 +13,7 @@ from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.events import Envelope
 from gateway.core.messages import SERVER_CALL_PREFIX, SUCCEEDED, ToolResult
 from gateway.core.responder import Responder
-from gateway.execution.call import CallContext, ServerCall
+from gateway.execution.call import GAVE_WAY, CallContext, ServerCall
 from gateway.execution.executor import ToolExecutor
 from gateway.execution.services import Services
 from gateway.execution.standalone import execute_alone, lone_call
@@ -83,28 +83,28 @@ class DirectRun(RequestTask):
 
     async def _open(self) -> None:
         try:
-            await self._ownership.open()
+            await self._ownership.raise_if_retry()
         except StoreError:  # going on is safe, since a write asks again
-            if self._services.needs_store:
+            if self._services.fails_on_outage:
                 raise
 
     async def _follow(self) -> None:
         """An earlier try had this Idempotency-Key: wait for it to end, or take its place if it broke off."""
-        run = self._ownership
-        self._end_call("duplicate")
-        await run.join()
-        while run.following:
-            for _, approval_id in run.state.head.awaiting:
+        ownership = self._ownership
+        self._end_call(GAVE_WAY)
+        await ownership.join()
+        while ownership.following:
+            for _, approval_id in ownership.state.head.awaiting:
                 self._encoder.show_running(approval_id)
-            await run.poll()
-        if run.state.rounds:
+            await ownership.poll()
+        if ownership.state.rounds:
             self._report.outcome, self._encoder.headers["idempotent-replayed"] = "replayed", "true"
 
     async def _run_call(self) -> None:
         context, tool = self._context, self._request.tool
         call_id = SERVER_CALL_PREFIX + self._ownership.state.head.id
         call = self._call = lone_call(context, tool, self._request.arguments, call_id)
-        if call.result and not (call.is_unsettled and self._ownership.state.head.is_open):
+        if call.result and not (call.is_resumable and self._ownership.state.head.is_open):
             call.step.reused = True
         elif self._confirm and not call.result and (refusal := await self._confirm(call, context)):
             context.set_result(call, refusal)
@@ -112,25 +112,25 @@ class DirectRun(RequestTask):
             context.set_result(call, await execute_alone(ToolExecutor(self._services, context), call, tool))
 
     async def _conclude(self, error: ApiError | None) -> ApiError | None:
-        run, call, has_key = self._ownership, self._call, bool(self._request.idempotency_key)
+        ownership, call, has_key = self._ownership, self._call, bool(self._request.idempotency_key)
         result = call.result if call else None
         self._end_call(result.status if result else "cancelled")
         if isinstance(error, PossibleDuplicate):
             error.message = error.message if has_key else _JUST_BROKE_OFF
-        elif error and error.status != CLIENT_LEFT and run.state.writes:
+        elif error and error.status != CLIENT_LEFT and ownership.state.write_count:
             has_answer = result and result.status in ("ok", "unknown")  # although a shutdown, say, cut the run short
             error = None if has_answer else after_write(error, can_resume=has_key)
         if error:
-            await run.fail(error, may_write=False)
+            await ownership.fail(error, note_for_retry=False)
             return error
         assert call and result
         self._encoder.show_result(call.id, result)
         # A write in doubt counts as broken off. Under a key, a call that changed nothing may be tried again, and one
         # that is queued may be asked after.
         if result.status == "unknown" or (has_key and result.status not in SUCCEEDED):
-            await run.fail(ApiError(424, result.text), may_write=False)
+            await ownership.fail(ApiError(424, result.text), note_for_retry=False)
         else:
-            await run.finish()
+            await ownership.finish()
         return None
 
     def _end_call(self, status: str) -> None:

@@ -63,7 +63,7 @@ class Confirmation:
 
     async def _ask_if_held(self, call: ServerCall, context: CallContext, prepared: Prepared) -> None:
         services = self._services
-        rule = ApprovalGate(services, context, call, self._request.tool, prepared).unmet_rule()
+        rule = ApprovalGate(services, context, call, self._request.tool, prepared).authorize()
         if rule and rule.by == "caller":
             token, lifetime = secrets.token_urlsafe(24), rule.timeout or services.config.approvals.timeout
             await services.store.put(self._record_name(token, prepared), b"1", lifetime)

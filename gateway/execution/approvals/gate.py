@@ -1,7 +1,7 @@
-"""Takes one call through its approval. The executor calls `unmet_rule`, `wait` or `resume`, `claim` and `settle`.
+"""Takes one call through its approval. The executor calls `authorize`, `wait` or `resume`, `claim` and `settle`.
 
 An attached call takes all four steps in its run. A detached one only waits there. Once it is approved, a worker puts it
-through the executor again with `call.approved` set, and that gate claims and settles it.
+through the executor again with `call.detached_approval` set, and that gate claims and settles it.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from gateway.config.approvals import ApprovalConfig
 from gateway.core.digest import digest
 from gateway.core.messages import Status, ToolResult
-from gateway.execution.approvals.requester import ApprovalRequester
+from gateway.execution.approvals.planner import ApprovalPlanner
 from gateway.execution.approvals.results import QUEUED, denial, keep_result, result_of
-from gateway.execution.approvals.rules import holds
+from gateway.execution.approvals.rules import needs_approval
 from gateway.execution.approvals.state import Approval
 from gateway.execution.call import CallContext, ServerCall
 from gateway.execution.services import Services
@@ -46,8 +46,8 @@ class ApprovalGate:
     prepared: Prepared
 
     def __post_init__(self) -> None:
-        self._requester = ApprovalRequester(self.services, self.context, self.call, self.tool, self.prepared)
-        self._approved = self.call.approved  # set once the call is approved, and is this gate's to send
+        self._planner = ApprovalPlanner(self.services, self.context, self.call, self.tool, self.prepared)
+        self._approved = self.call.detached_approval  # set once the call is approved, and is this gate's to send
         self._approval_id = self._approved.id if self._approved else ""  # set once an approval may hold `_token`
         self._earlier_outcome: Status | None = None  # what an earlier try of the run had settled, before this claim
         self._may_have_claimed = False
@@ -57,15 +57,15 @@ class ApprovalGate:
         """Names this call as a waiter and as the sender, so that others can tell if its worker dies."""
         return self.services.heartbeat.new_token()
 
-    def unmet_rule(self) -> ApprovalConfig | None:
-        """The rule of the latest config that holds the call, if any. Raises Refused if its grant has gone."""
+    def authorize(self) -> ApprovalConfig | None:
+        """Raise Refused if the call's grant has gone. Returns the rule that holds it in the latest config, if any."""
         rule = self.services.authorize(self.context.principal, self.tool).config.approval
         key = self.services.current_key(self.context.principal)
         if lost := next((model for model in self.call.models if not key.may_use_model(model)), None):
             raise Refused("denied", f"Not sent: {lost}, which made this call, is no longer granted. Tell the user.")
         if self.context.direct and not key.config.direct:
             raise Refused("denied", "Not sent: this caller may no longer call tools directly. Tell the user.")
-        if rule and not self._approved and holds(rule, self.prepared.arguments, self.call, self.context):
+        if rule and not self._approved and needs_approval(rule, self.prepared.arguments, self.call, self.context):
             return rule
         return None
 
@@ -75,39 +75,43 @@ class ApprovalGate:
             if self.prepared.preview() != self._approved.request:
                 raise Refused("denied", _CHANGED)
         elif rule:
-            new, seconds = self._requester.plan(rule)
+            new, seconds = self._planner.plan(rule)
             if new.detached:
-                return await self._wait_detached(await self._requester.join_or_register(new), new, seconds)
+                return await self._wait_detached(await self._planner.join_or_register(new), new, seconds)
             await self._wait_attached(new)
         elif (rule := self.tool.config.approval) and rule.after:
             # This conversation has read nothing that holds the call, but another may have queued an equal one.
-            new, seconds = self._requester.plan(rule)
-            if new.detached and (equal := await self._requester.join_or_register(None)):
+            new, seconds = self._planner.plan(rule)
+            if new.detached and (equal := await self._planner.join_or_register(None)):
                 return await self._wait_detached(equal, None, seconds)
         return None
 
     async def resume(self, approval_id: str, rule: ApprovalConfig | None) -> ToolResult:
         """Go on waiting for a call that an earlier try of the run queued, or was about to."""
         self.call.step.queued_earlier = True
-        new, seconds = self._requester.plan(rule) if rule else (None, 0)
+        new, seconds = self._planner.plan(rule) if rule else (None, 0)
         return await self._wait_detached(approval_id, new if new and new.detached else None, seconds)
 
     async def claim(self) -> None:
         """The last step before each attempt to send. Raises Refused or ClaimLost if the call must not leave."""
 
-        def claim(approval: Approval) -> None:
+        def change(approval: Approval) -> None:
             if not approval.detached:
                 self._earlier_outcome = approval.outcome or ("unknown" if approval.sender else None)
             approval.claim(self._token)
 
-        if self.unmet_rule():
+        if self.authorize():
             raise Refused("denied", _NOW_HELD)
-        if self._approved and not self.call.decided:
+        if self._approved and not self.call.claimed_decision:
             self._may_have_claimed = True
-            approval = await self.services.approvals.update(self._approval_id, claim)
+            approval = await self.services.approvals.update(self._approval_id, change)
             if not approval or approval.sender != self._token:
-                raise ClaimLost if self.call.approved else Refused("denied", "Not sent: its approval has lapsed.")
-            self.call.decided = approval.decided
+                raise (
+                    ClaimLost
+                    if self.call.detached_approval
+                    else Refused("denied", "Not sent: its approval has lapsed.")
+                )
+            self.call.claimed_decision = approval.decided
 
     def settle(self, result: ToolResult | None) -> Awaitable[object] | None:
         """Stop waiting, and record how the call ended (None: it was cut off). This is tried until the store has it."""
@@ -116,18 +120,18 @@ class ApprovalGate:
         outcome = self._earlier_outcome
         if result and self._approved:
             outcome, result.approval = result.status, self._approval_id
-        elif self.call.decided and not self.tool.writes:  # a write with no result was not sent, but a read may be
+        elif self.call.claimed_decision and not self.tool.writes:  # a read with no result may have been sent
             outcome = "unknown"
         failures = self.call.step.failures if outcome in ("failed", "unknown") else ()
         cause = failures[-1].label if failures else None
         settle = partial(Approval.settle, token=self._token, outcome=outcome, cause=cause)
 
-        async def record() -> None:
-            if result and self.call.approved:
+        async def ending() -> None:
+            if result and self.call.detached_approval:
                 await keep_result(self.services, self._approval_id, result)
             await self.services.approvals.update(self._approval_id, settle, always_save=self._may_have_claimed)
 
-        return self.services.heartbeat.record(record)
+        return self.services.heartbeat.store_ending(ending)
 
     async def _wait_attached(self, new: Approval) -> None:
         while (earlier := await self.services.approvals.get(new.id)) and earlier.withdrawn:
@@ -150,20 +154,20 @@ class ApprovalGate:
         except StoreError:
             if not self._approval_id:  # nothing was asked for
                 context.set_result(call, before)
-            elif not self.services.needs_store:
+            elif not self.services.fails_on_outage:
                 return ToolResult("unknown", _PERHAPS_QUEUED, write=call.signature)
             raise
-        call.step.reused = joined = self._requester.has_joined(approval)
+        call.step.reused = joined = self._planner.has_joined(approval)
         call.step.detached = bool(approval and approval.status == "approved" and not joined)
         return await result_of(self.services, context.principal, replace(queued, joined=joined), approval)
 
     async def _hold(self, approval_id: str, new: Approval | None, seconds: float) -> Approval | None:
         """Wait up to `seconds` for a decision or, if detached, an outcome. `new` is created if the id is unused."""
-        run, call, started = self.context.run, self.call, time.time()
-        run.state.hold(call.path, approval_id)
+        ownership, call, started = self.context.ownership, self.call, time.time()
+        ownership.state.hold(call.path, approval_id)
         call.step.approval, call.step.status = approval_id, "awaiting_approval"
         try:
-            await run.save()  # first, so that there is no approval which a retry would not find
+            await ownership.save()  # first, so that there is no approval which a retry would not find
             self._approval_id = approval_id
             with self.services.approvals.changes.watch(approval_id) as changed:
                 if not (approval := await self._read()) and new:
@@ -175,7 +179,7 @@ class ApprovalGate:
                     approval = await self._read_after_change(approval, changed, left)
                 return approval
         finally:
-            run.state.release(call.path)
+            ownership.state.release(call.path)
             call.step.waited += time.time() - started
             call.step.status = "cancelled"  # as every step is, until it ends otherwise
 
@@ -203,5 +207,5 @@ class ApprovalGate:
             return approval
 
     def _add_waiter(self, approval: Approval) -> None:
-        self._requester.refuse_if_anothers(approval)
-        approval.add_waiter(self._token, self.context.run.state.head.id, self.context.deadline)
+        self._planner.refuse_if_anothers(approval)
+        approval.add_waiter(self._token, self.context.ownership.state.head.id, self.context.deadline)

@@ -23,13 +23,17 @@ class Parties(Struct, omit_defaults=True, kw_only=True):
             return False
         return who.is_among(self.deciders)
 
+    @property
+    def user_id(self) -> tuple[str, str] | str | None:
+        return self.person.id if self.person else self.user
+
     def may_read(self, who: Principal) -> bool:
         """An app may read those of any end user whom it asserted, since it could assert them again."""
         return self.may_decide(who) or self._is_caller(who if who.user else who.for_user(self.user))
 
     def _is_caller(self, who: Principal) -> bool:
         is_same_key = who.key.name == self.key or (who.key.is_team_key and self.key.startswith(TEAM_KEY_PREFIX))
-        return is_same_key and who.user_id == (self.person.id if self.person else self.user)
+        return is_same_key and who.user_id == self.user_id
 
 
 class Listed(Parties, omit_defaults=True, kw_only=True):

@@ -13,21 +13,22 @@ from gateway.execution.call import CallContext, ServerCall
 from gateway.tools.expressions import MISFIT
 
 
-def holds(rule: ApprovalConfig, arguments: Json, call: ServerCall, context: CallContext) -> bool:
+def needs_approval(rule: ApprovalConfig, arguments: Json, call: ServerCall, context: CallContext) -> bool:
     if rule.condition is None and rule.after is None:
         return True
-    if rule.condition is not None and not _is_false(rule.condition, arguments, context.principal):
+    if rule.condition is not None and not _exempts(rule.condition, arguments, context.principal):
         return True
     if rule.after is None:
         return False
     if context.read_earlier is None:  # anything may have been read
         return True
     if call.read_before is None:  # judged once: what a sub-agent reads afterwards cannot have led to this call
-        call.read_before = context.run.state.tools_read(before=call.path)
+        call.read_before = context.ownership.state.tools_read(before=call.path)
     return any(map(any_of(rule.after), context.read_earlier | call.read_before))
 
 
-def _is_false(condition: str, arguments: Json, principal: Principal) -> bool:
+def _exempts(condition: str, arguments: Json, principal: Principal) -> bool:
+    """Only a clean `false` lets a call through. An error, or any other value, holds it."""
     key, person = principal.key, principal.person
     caller = {"key": key.name, "team": key.team, "user": principal.user, "attributes": dict(key.attributes)}
     caller["claims"] = person.claims if person else None

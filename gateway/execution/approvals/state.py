@@ -135,8 +135,8 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
             self.waiters.remove(token)
             self.left_at = time.time()
 
-    def wake(self, queue: str, member: str) -> None:
-        """Have a paused background run made due in its queue once the approval has ended."""
+    def add_paused_run(self, queue: str, member: str) -> None:
+        """Note a background run, by its place in a queue, to be woken when the approval ends."""
         if (queue, member) not in self.paused_runs and not self.outcome:
             self.paused_runs.append((queue, member))
 
@@ -169,7 +169,7 @@ class Approval(Parties, omit_defaults=True, kw_only=True):
             self.sender, self.outcome = token, None
 
     def settle(self, token: str, outcome: Status | None, cause: str | None = None) -> None:
-        """Record how the call ended; None frees it for a later claim. A sender that was taken for dead still may."""
+        """Record how the call ended, even for a sender that was taken for dead. None frees it for a later claim."""
         self.remove_waiter(token)
         if outcome is None and self.sender == token:
             self.sender, self.outcome = "", None

@@ -117,7 +117,7 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
     assert approval.decision and approval.detached
     if log.is_far_behind():  # the audit trail would refuse it, and only after its limits had been charged
         return
-    detached, user_id = approval.detached, approval.person.id if approval.person else approval.user
+    detached, user_id = approval.detached, approval.user_id
     report.operation, report.model = "detached_call", detached.model
     report.key, report.team, report.user, report.user_id = approval.key, approval.team, approval.user, user_id
     await services.keys.refresh_for(approval.key)
@@ -136,7 +136,7 @@ async def _send(services: Services, approval: Approval, report: Report) -> None:
     meter = services.limits.meter(caller)
     context = CallContext(caller, UnstoredRun(services, caller), meter, report, direct=approval.direct)
     call = lone_call(context, tool, approval.arguments, detached.call_id)
-    call.approved, call.idempotency_key, call.step.approval = approval, detached.idempotency_key, approval.id
+    call.detached_approval, call.idempotency_key, call.step.approval = approval, detached.idempotency_key, approval.id
     call.models = detached.agents
     try:
         with services.heartbeat.beating(), suppress(ClaimLost, ApiError):  # an ApiError: a full limit, or an outage

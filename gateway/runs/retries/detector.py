@@ -10,8 +10,8 @@ from gateway.runs.heartbeat import Heartbeat
 from gateway.runs.identity import RequestIdentity
 from gateway.runs.journal import Journal
 from gateway.runs.retries.errors import NAME_THE_USER, USE_A_KEY, PossibleDuplicate, invites_retry
-from gateway.runs.retries.listing import OwnListing
 from gateway.runs.retries.lists import ANSWERED, BROKEN, OVERTAKING, TryLists
+from gateway.runs.retries.own_entries import OwnEntries
 from gateway.runs.retries.table import MARKED_WINDOW, RETRY_GRACE, decide
 from gateway.runs.retries.tries import EarlierTry, NewTry, TryRecord
 from gateway.runs.retries.turned_away import was_turned_away
@@ -31,7 +31,7 @@ class RetryDetector:
         self._principal = caller = identity.principal
         self._owner = owner
         self._lists = TryLists(store, heartbeat, caller, body)
-        self._listing = OwnListing(self._lists, owner)
+        self._entries = OwnEntries(self._lists, owner)
         self._new = NewTry(identity.marked, caller.is_named, caller.header_digests, arrived, direct=identity.direct)
         self._is_retry = False  # it repeats, or may repeat, a try that came to a write
         self._progress_at_takeover: tuple[int, bool] | None = None
@@ -56,8 +56,9 @@ class RetryDetector:
     async def _search(self, on_wait: Callable[[], None], journal: str) -> EarlierTry | None:
         new, backoff, running_at_first = self._new, Backoff(), None
         while True:
-            joined = await self._list_as_running(journal, may_overtake=True, unexplained=True) if journal else ()
-            earlier = await self._lists.read(self._owner, new.arrived, all_rows=self._seeks_original, publish=joined)
+            # It is listed as unexplained until it finds an earlier try or a due retry.
+            new_lists = await self._list_as_running(journal, may_overtake=True, unexplained=True) if journal else ()
+            earlier = await self._lists.read(self._owner, new.arrived, all_rows=self._seeks_original, publish=new_lists)
             running_at_first = running_at_first or {each.member for each in earlier.running}
             if earlier.answered and not new.named:  # equal requests may keep coming, and the wait must end
                 earlier.running = [each for each in earlier.running if each.member in running_at_first]
@@ -68,7 +69,7 @@ class RetryDetector:
             if action in ("run", "take_due"):
                 self._is_retry = False
                 return None
-            if action == "give_way" and not (found := await self._claim_overtaking(earlier.overtaking)):
+            if action == "give_way" and not (found := await self._pair_with_overtaker(earlier.overtaking)):
                 return None
             self._is_retry = True
             await self.unlist()
@@ -82,22 +83,24 @@ class RetryDetector:
     @property
     def _seeks_original(self) -> bool:
         """Whether the try is marked as a retry, and no due retry accounts for that."""
-        return self._new.marked and not self._new.was_due
+        return self._new.marked and not self._new.took_due_retry
 
     async def _take_due(self, journal: str) -> bool:
-        self._new.was_due = await self._lists.take_due()
-        if self._new.was_due and journal:  # it has found the try that it repeats, and so has overtaken none
+        self._new.took_due_retry = await self._lists.take_due()
+        if self._new.took_due_retry and journal:  # it has found the try that it repeats, and so has overtaken none
             self._plan(self._lists.running, self._record(journal))
-            await self._listing.apply()
-        return self._new.was_due
+            await self._entries.apply()
+        return self._new.took_due_retry
 
-    async def _claim_overtaking(self, overtaking: list[EarlierTry]) -> EarlierTry | None:
+    async def _pair_with_overtaker(self, overtaking: list[EarlierTry]) -> EarlierTry | None:
         """A retry repeats one request, so only one of the equal tries that it has overtaken may join it."""
         ours = self._owner.encode()
         for each in overtaking:
             if each.arrived_after(self._new.arrived):
                 name = f"overtaken:{each.record.journal}"
-                _, claim = await asyncio.gather(self._store.put(name, ours, MARKED_WINDOW, ""), self._store.get(name))
+                _, claim = await asyncio.gather(
+                    self._store.put(name, ours, MARKED_WINDOW, expect=""), self._store.get(name)
+                )
                 if claim is None or claim.value == ours:
                     return each
         return None
@@ -107,8 +110,8 @@ class RetryDetector:
     async def begin_takeover(self, journal: Journal) -> None:
         """List the try as running, before it takes the earlier try's journal."""
         self._progress_at_takeover = _progress(journal)
-        joined = await self._list_as_running(journal.name, may_overtake=self._repeats("broken"))
-        await asyncio.gather(*map(self._lists.publish, joined))
+        new_lists = await self._list_as_running(journal.name, may_overtake=self._repeats("broken"))
+        await asyncio.gather(*map(self._lists.publish, new_lists))
 
     async def end_takeover(self) -> None:
         """Unlist the broken try, whose run this one now owns."""
@@ -123,16 +126,16 @@ class RetryDetector:
         if self.earlier and not self._repeats("running") and _progress(journal) == self._progress_at_takeover:
             record.backdated = _now() - self.earlier.ended_at
         self._plan(BROKEN, record)
-        return self._heartbeat.record(self._listing.apply)
+        return self._heartbeat.store_ending(self._entries.apply)
 
     def list_as_answered(self, journal: Journal) -> Awaitable[object]:
         """Keep the answer for a retry. After a replay, it is kept no longer than it would have been."""
         self._plan(None if self._repeats("answered") else ANSWERED, self._record(journal.name))
-        return self._heartbeat.record(self._listing.apply)
+        return self._heartbeat.store_ending(self._entries.apply)
 
     async def unlist(self) -> None:
-        self._listing.plan(None)
-        await self._listing.apply()
+        self._entries.plan(None)
+        await self._entries.apply()
 
     async def note_failure(self, error: ApiError) -> None:
         """Note that the try has failed before any write, so that its retry is not taken for that of another."""
@@ -145,7 +148,7 @@ class RetryDetector:
             return
         # A marked try may repeat one that wrote. So its failure makes no retry due, and only passes on one that was.
         if self._seeks_original and error.status == 429:
-            new.was_due = await self._lists.take_due()
+            new.took_due_retry = await self._lists.take_due()
         if self._seeks_original:
             return
         # Its client may have given up long before the gateway noticed, and its retry have come already.
@@ -155,10 +158,10 @@ class RetryDetector:
     async def _list_as_running(self, journal: str, *, may_overtake: bool, unexplained: bool = False) -> list[str]:
         record = self._record(journal)
         record.unexplained = unexplained
-        return await self._listing.add_as_running(record, overtaking=may_overtake and self._seeks_original)
+        return await self._entries.add_as_running(record, overtaking=may_overtake and self._seeks_original)
 
     def _plan(self, list_name: str | None, record: TryRecord) -> None:
-        self._listing.plan(list_name, record, stays_overtaking=not self._new.was_due)
+        self._entries.plan(list_name, record, stays_overtaking=not self._new.took_due_retry)
 
     def _repeats(self, kind: str) -> bool:
         return self.earlier is not None and self.earlier.kind == kind
@@ -168,7 +171,7 @@ class RetryDetector:
 
 
 def _progress(journal: Journal) -> tuple[int, bool]:
-    return journal.state.writes, journal.state.head.status == "done"
+    return journal.state.write_count, journal.state.head.status == "done"
 
 
 def _now() -> float:

@@ -27,7 +27,7 @@ from gateway.runs.retries.tries import EarlierTries, EarlierTry, TryKind, TryRec
 from gateway.store.base import Entry, Store
 from gateway.store.formats import read_stored
 
-BROKEN, OVERTAKING, ANSWERED = "broken", "overtaking", "last"
+BROKEN, OVERTAKING, ANSWERED = "broken", "overtaking", "last"  # the lists' stored names
 _DUE, _REJECTED, _RUNNING = "due", "rejected", "running:"
 _READ_AT_ONCE = 8
 
@@ -56,7 +56,7 @@ class TryLists:
         return self._store.enter(self._index(list_name), record.owner, value, max(0, lifetime))
 
     def publish(self, list_name: str) -> asyncio.Future[None]:
-        version = msgspec.json.encode(TryRecord(secrets.token_hex(6)))
+        version = msgspec.json.encode(TryRecord(secrets.token_hex(6)))  # any new value, shaped as a record
         return self._store.enter(self._root, list_name, version, self._lifetime)
 
     def remove(self, list_name: str, owner: str) -> asyncio.Future[None]:
@@ -80,14 +80,14 @@ class TryLists:
     # Reading
 
     async def read(self, owner: str, arrived: float, *, all_rows: bool, publish: Iterable[str]) -> EarlierTries:
-        """The tries other than `owner`'s, who `arrived` then. The lists in `publish` are published first.
+        """The tries other than `owner`, which came at `arrived`. The lists in `publish` are published first.
 
         Without `all_rows`, the caller has no use for running and answered tries, which spares some reads.
         """
         _, root = await asyncio.gather(asyncio.gather(*map(self.publish, publish)), self._read_root())
         while True:
             earlier, root_before = EarlierTries(), root
-            if names := await self._lists_to_read(root, arrived, all_rows):
+            if names := await self._lists_to_read(root, all_rows):
                 await asyncio.gather(*(self._read_list(name, earlier, owner, arrived) for name in names))
                 root = await self._read_root()
             if any(_version(root, name) != _version(root_before, name) for name in (BROKEN, OVERTAKING)):
@@ -108,12 +108,12 @@ class TryLists:
         found = zip(self._roots, await asyncio.gather(*map(self._store.entries, self._roots)), strict=True)
         return {entry.member: (index, entry) for index, entries in found for entry in entries}
 
-    async def _lists_to_read(self, root: _Root, arrived: float, all_rows: bool) -> list[str]:
+    async def _lists_to_read(self, root: _Root, all_rows: bool) -> list[str]:
         """Other workers' running tries always count, since they are broken ones if their worker has died."""
         names = [name for name in root if name in (BROKEN, OVERTAKING, _DUE) or name.startswith(_RUNNING)]
         worker = self._heartbeat.worker
         if not all_rows and _RUNNING + worker in names:
-            await self._heartbeat.dead_for(worker, arrived)  # stores the endings that this worker still holds
+            await self._heartbeat.retry_failed_endings()
             names.remove(_RUNNING + worker)
         return names
 

@@ -9,6 +9,9 @@ different people's, so one is handed another's run only when nothing else is pla
     is running            follow          wait                 run               run
     was answered          replay          refuse               run               run
 
+A retry is *due* when a try has failed before any write, with an error that SDKs retry. The next marked try is taken for
+that retry, and runs afresh.
+
 A try is listed only at its first write, so a retry can get there first, while the try that it repeats still waits for a
 slow model. Each marked try that acts is therefore also listed as *overtaking*. When the original comes to its own
 write, it finds an overtaking try that arrived after itself, and gives way.
@@ -46,7 +49,7 @@ def decide(new: NewTry, earlier: EarlierTries) -> RetryDecision:
     broken = [each for each in earlier.broken if each.age + each.record.backdated < window]
     if new.direct:
         return _REFUSE if broken else _RUN
-    if new.was_due:  # it has had its row, and is asked about again at its first write
+    if new.took_due_retry:  # that was on its arrival; this is the second look, at its first write
         return _if_due_was_served(new, earlier) or _if_overtaken(new, earlier) or _RUN
     if broken:
         return _after_broken(new, earlier, broken)

@@ -21,7 +21,7 @@ class NewTry:
     arrived: float
     waited: float = 0  # since it arrived
     direct: bool = False  # a tool call with no model
-    was_due: bool = False  # it has been matched with a try that failed before any write
+    took_due_retry: bool = False  # it has been matched with a try that failed before any write
 
 
 class TryRecord(Struct):

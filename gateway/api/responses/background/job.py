@@ -19,7 +19,7 @@ from gateway.core.backoff import Backoff
 from gateway.core.errors import ApiError
 from gateway.core.messages import Json
 from gateway.execution.services import Services
-from gateway.runs.journal import delete_long_results
+from gateway.runs.journal import delete_large_results
 from gateway.store.formats import FORMAT, read_stored
 
 QUEUE = "responses:due"
@@ -128,7 +128,7 @@ class Job:
         self.output.emit_ending(response)
         await self.append(self.output.take(), ended=True)
         await self.due_in(None)
-        await delete_long_results(self._store, self.submission.journal)  # or they would outlast a deleted response
+        await delete_large_results(self._store, self.submission.journal)  # or they would outlast a deleted response
 
     async def cancel(self) -> None:
         """Cancel the job and wait for its run to end, so that its output shows every write that it made."""

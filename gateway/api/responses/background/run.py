@@ -41,7 +41,7 @@ class JobRun(Run):
         run_request.idempotency_key = job.idempotency_key
         super().__init__(run_request, job.services, encoder, responder, report)
         if not job.submission.unstored:  # else it must not pause for an approval, since it could not be resumed
-            self._ownership.background = job.services.config.runs.keep
+            self._ownership.background_ttl = job.services.config.runs.keep
         self._can_resume = False  # by sending the request again
         report.background = encoder.envelope.id
         report.resumed = self._meter.is_resumed = not create
@@ -96,7 +96,7 @@ class JobRun(Run):
                 return error
             await self._pause(error)
         except (StoreError, JobLost) as failure:  # its lease will run out, or has
-            await self._ownership.fail(error := as_api_error(failure), may_write=False)
+            await self._ownership.fail(error := as_api_error(failure), note_for_retry=False)
         self._report.paused = True
         return None if isinstance(error, AwaitingApproval) else error
 
@@ -106,7 +106,7 @@ class JobRun(Run):
         return isinstance(error, AwaitingApproval) or cause.code in _PAUSES or is_over_limit
 
     async def _pause(self, error: ApiError) -> None:
-        await self._ownership.fail(error, may_write=False)
+        await self._ownership.fail(error, note_for_retry=False)
         awaiting = error.approval_ids if isinstance(error, AwaitingApproval) else []
         await self._job.append(b"", worker="", awaiting=awaiting)
         await self._job.due_in(0 if self._job.head.cancelled else float(error.headers.get("retry-after", 0)))
@@ -120,6 +120,6 @@ class JobRun(Run):
             turn.in_memory = self._loop.memory.records.saved_at
             await ResponseRecords(self._services, turn.owner).save(turn, response, self._ownership.state.rounds)
             await self._job.end(response)
-        self._ownership.background = 0  # so that its journal expires as others do
+        self._ownership.background_ttl = 0  # so that its journal expires as others do
         with suppress(Superseded):
             await self._ownership.save()

@@ -97,7 +97,7 @@ class Submitter(Responder):
         ownership, is_retry = self._ownership, False
         while True:
             try:
-                await (ownership.join() if is_retry else ownership.open())
+                await (ownership.join() if is_retry else ownership.raise_if_retry())
                 if ownership.state.head.is_open:
                     await ownership.claim()
                 return
@@ -105,7 +105,7 @@ class Submitter(Responder):
                 is_retry = True
 
     async def _refuse(self, error: ApiError) -> None:
-        await self._ownership.fail(error, may_write=self._must_run_once)
+        await self._ownership.fail(error, note_for_retry=self._must_run_once)
         await self._ownership.close(delivered=False)
 
     def _first_run(self, job: Job, report: Report) -> JobRun:

@@ -68,7 +68,10 @@ class JobWorker:
 
     async def _awaits_approval(self, job: Job) -> bool:
         approvals = self._gateway.approvals
-        updates = (approvals.update(id, lambda each: each.wake(QUEUE, job.token + _WOKEN)) for id in job.head.awaiting)
+        updates = (
+            approvals.update(id, lambda each: each.add_paused_run(QUEUE, job.token + _WOKEN))
+            for id in job.head.awaiting
+        )
         return any(approval and not approval.outcome for approval in await asyncio.gather(*updates))
 
     async def _take_over(self, job: Job) -> None:

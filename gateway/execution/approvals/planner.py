@@ -22,7 +22,7 @@ _PERHAPS_ANOTHERS = (
 
 
 @dataclass
-class ApprovalRequester:
+class ApprovalPlanner:
     services: Services
     context: CallContext
     call: ServerCall
@@ -33,15 +33,15 @@ class ApprovalRequester:
         """A new approval for the call, not yet stored, and the seconds for which the run waits if it is detached."""
         context, caller, auth = self.context, self.context.principal, self.tool.service.auth
         timeout = rule.timeout or self.services.config.approvals.timeout
-        pauses = context.run.background and not (auth and auth.token_exchange)  # and is woken once the call has ended
+        pauses = context.ownership.is_background and not (auth and auth.token_exchange)
         seconds = 0 if pauses else rule.wait_for(timeout, caller.key.loop.timeout)
         request, now = self.prepared.preview(), time.time()
         return Approval(
             format=FORMAT,
             # A retry finds it again by this id, unless an edit has changed the request or the deciders.
-            id=f"apr_{digest(context.run.state.head.id, *self.call.path, request, rule.by)}",
+            id=f"apr_{digest(context.ownership.state.head.id, *self.call.path, request, rule.by)}",
             name=self.tool.name,
-            arguments=self.call.call.arguments,
+            arguments=self.call.model_call.arguments,
             checked_arguments=self.prepared.arguments,
             request=request,
             key=caller.key.name,
@@ -69,7 +69,7 @@ class ApprovalRequester:
             record = await store.get(name)
             id = record.value.decode() if record and self._is_repeat_of(record.value.decode()) else ""
             approval = await self.services.approvals.get(id) if id else None
-            if approval and self._is_open(approval):
+            if approval and self._can_join(approval):
                 self.refuse_if_anothers(approval)
                 return id
             if not new:
@@ -85,13 +85,13 @@ class ApprovalRequester:
 
     def refuse_if_anothers(self, approval: Approval) -> None:
         """With no user named, joining could lose this person's write, and asking again could repeat it."""
-        joined_before = self.context.run.state.head.id in approval.runs
+        joined_before = self.context.ownership.state.head.id in approval.runs
         if self.has_joined(approval) and not (joined_before or self._is_same_person(approval.id)):
             raise Refused("denied", _PERHAPS_ANOTHERS)
 
     @property
     def _origin(self) -> str:
-        return digest("origin", self.context.run.state.head.id, *self.call.path)
+        return digest("origin", self.context.ownership.state.head.id, *self.call.path)
 
     def _detach(self) -> DetachedCall | None:
         """None if the call forwards a token of the caller's, since no token is ever stored."""
@@ -99,7 +99,7 @@ class ApprovalRequester:
         headers = {name: value for name, value in caller.headers.items() if name in self.tool.caller_headers}
         if any(name in caller.transient_headers or in_forwarded(value, name, ()) for name, value in headers.items()):
             return None
-        queued = {each.approval for each in context.run.state.results() if each.status == "queued"}
+        queued = {each.approval for each in context.ownership.state.results() if each.status == "queued"}
         follows = sorted(queued.union(context.queued_earlier)) if sets_state(self.tool) else []
         model, agents = context.report.model, [name for name in call.models if name in self.services.config.agents]
         return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows, agents)
@@ -111,13 +111,14 @@ class ApprovalRequester:
 
     def _statuses_told(self, approval_id: str) -> set[str]:
         """What this run's other calls have told the model of the approval."""
-        results = self.context.run.state.results()
+        results = self.context.ownership.state.results()
         return {each.status for each in results if each.approval == approval_id and each is not self.call.result}
 
-    def _is_open(self, approval: Approval) -> bool:
+    def _can_join(self, approval: Approval) -> bool:
         """Whether the model made this call unaware of any outcome, and the tool would still send the same request."""
         told = self._statuses_told(approval.id)
-        knew_outcome = told != {"queued"} if told else approval.ended_at <= self.context.report.arrived
+        ended_before_request = approval.ended_at <= self.context.report.arrived
+        knew_outcome = bool(told - {"queued"}) if told else ended_before_request
         if not approval.detached or (approval.outcome and knew_outcome):
             return False
         try:
@@ -128,7 +129,7 @@ class ApprovalRequester:
 
     def _is_repeat_of(self, approval_id: str) -> bool:
         """False if the call is meant anew although it equals that approval's, as the last of lock, unlock, lock is."""
-        state, tool = self.context.run.state, self.tool
+        state, tool = self.context.ownership.state, self.tool
         if not self._is_same_person(approval_id):
             return bool(tool.config.dedupe)
         queued = dict(self.context.queued_earlier)  # the conversation's approvals, oldest first, each with its tool
@@ -141,7 +142,8 @@ class ApprovalRequester:
                 equal_start = max(equal_start, start)
             else:
                 other_end = end
-        if equal_start >= 0:  # this run has made the call before, so the rule is that for writes which are not held
+        if equal_start >= 0:  # this run queued it: a repeat, unless it sets a state and another write ended since
             return bool(tool.config.dedupe) and not (sets_state(tool) and other_end > equal_start)
+        # An earlier turn queued it: a repeat, unless it sets a state and its service has a later approval.
         same_service = [id for id, name in queued.items() if name in tool.service.tools]
         return not (sets_state(tool) and approval_id in same_service[:-1])

@@ -6,7 +6,7 @@ from gateway.runs.retries.lists import ANSWERED, BROKEN, OVERTAKING, TryLists
 from gateway.runs.retries.tries import TryRecord
 
 
-class OwnListing:
+class OwnEntries:
     """`plan` says where the try belongs, and `apply` makes the store agree, however often that has to be tried."""
 
     def __init__(self, lists: TryLists, owner: str) -> None:
