@@ -17,6 +17,8 @@ from gateway.execution.call import GAVE_WAY
 from gateway.memory.memory import Memory
 from gateway.runs.journal import Superseded
 
+_NO_ANSWER = "[The model made its tool calls, and gave no answer.]"
+
 
 class AwaitingApproval(ApiError):
     """Stops a background run, which is resumed once these approvals have ended."""
@@ -58,6 +60,8 @@ class AgentLoop:
             if context.ownership.is_background and number == len(rounds):
                 self._pause_if_queued(rounds[-1])
             if self.client_calls or response.finish != "tool_calls":
+                if context.request.drops_empty_answers and state.must_not_restart:
+                    self._fill_empty_answer(response)
                 return
 
     async def _run_round(self, batch: ToolCallBatch, rounds: list[Round], number: int) -> ModelResponse:
@@ -100,6 +104,12 @@ class AgentLoop:
             if surplus:
                 batch.discard()  # since the calls' positions change
                 response.calls = [call for call in response.calls if call not in surplus]
+
+    def _fill_empty_answer(self, response: ModelResponse) -> None:
+        """Show a line of text in place of none, or the client would ask again with no trace of this run's writes."""
+        if not (self.client_calls or (response.text or "").strip()):
+            self._context.encoder.show_response(stand_in := ModelResponse(text=_NO_ANSWER))
+            self._context.encoder.end_round(stand_in)
 
     def _pause_if_queued(self, round: Round) -> None:
         """A background run has no client to answer now, so it waits for its approvals before it goes on."""

@@ -3,9 +3,6 @@
 from gateway.core.encoder import ResponseEncoder
 from gateway.core.messages import Json, ModelResponse
 
-# Coding agents keep no answer that has no text, so the model would not see its server calls and would repeat them.
-NO_ANSWER = "[The model gave no answer after these calls.]"
-
 
 class JoinedEncoder(ResponseEncoder):
     def __init__(self, *, holds_text: bool) -> None:

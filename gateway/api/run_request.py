@@ -14,6 +14,7 @@ from gateway.core.errors import ApiError
 from gateway.core.reading import require_utf8
 from gateway.core.request import ClientRequest
 
+_KEY_HEADER = b"idempotency-key"
 _MAX_IDEMPOTENCY_KEY = 255
 
 
@@ -51,14 +52,15 @@ def read_run_request(
     if request.choices > 1 and toolset.tools:
         message = "n > 1 cannot be used while server tools are on offer. Send `server_tools: []` to offer none."
         raise ApiError(400, message, param="server_tools")
-    if toolset.tools:  # else the upstream is the judge
-        require_utf8(request.body)
+    if toolset.tools:
+        require_utf8(request.body)  # with no tools, the body passes through and the upstream judges it
+        request.drops_empty_answers |= headers.get(b"user-agent", b"").startswith((b"pydantic-ai/", b"Agents/"))
     return RunRequest(
         request,
         context.caller(principal if is_plain else agent.bind(principal), request.user, granted.caller_headers),
         agent,
         remembers=bool(granted.tools or toolset.tools) or agent.route.hides_reasoning,
-        idempotency_key=valid_idempotency_key(header_text(headers, b"idempotency-key")),
+        idempotency_key=valid_idempotency_key(header_text(headers, _KEY_HEADER)) if _KEY_HEADER in headers else None,
         sdk_retry=request.is_retry or headers.get(b"x-stainless-retry-count", b"").lstrip(b"0").isdigit(),
     )
 

@@ -37,6 +37,7 @@ class ClientRequest(ABC):
     choices: int = 1
     max_tokens: int | None = None
     declares_tools: bool = False  # even an empty list of them
+    drops_empty_answers: bool = False  # the client leaves an answer with no text out of its history, and asks again
     is_side_request: bool = False  # a coding agent's own chore, such as making a title, which is no task of the user's
 
     # What the messages hold, so that memory need not parse them to find out.

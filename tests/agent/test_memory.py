@@ -171,3 +171,17 @@ def test_restored_rounds_are_charged_when_the_upstream_gives_no_usage(serve, mod
     gateway.ask(user="ann"), gateway.ask(user="ann", messages=FOLLOW_UP)
     (row,) = eventually(lambda: [row for row in gateway.http.get("/v1/usage").json()["data"] if row["requests"] == 2])
     assert row["tokens"] > 5000
+
+
+@both_ways
+def test_a_framework_that_would_ask_again_gets_text_for_an_empty_answer_after_a_write(serve, model, api, stream):
+    gateway = serve(shop(api))
+
+    def text_after(made, client):
+        model.script(calls(made), "")
+        return answer(gateway, stream, user="ann", extra_headers={"user-agent": client})["text"]
+
+    assert text_after(order(), "pydantic-ai/2.85") == text_after(refund(), "OpenAI/Python") == ""
+    text = text_after(refund(), "pydantic-ai/2.85")
+    gateway.ask(user="ann", messages=[*QUESTION, said("assistant", text), said("user", "Thanks.")])
+    assert "no answer" in text and model.results() == ['{"refund": 2}']

@@ -91,6 +91,15 @@ def test_an_error_after_a_write_never_repeats_it(talk, model, api, speaks, clien
         assert not got.answers and "A write was made" in got.error
 
 
+@pytest.mark.parametrize("speaks", ["chat", "responses"])
+@pytest.mark.parametrize("client", ["python/pydantic-ai", "python/openai-agents", "node/openai-agents"])
+@both_ways
+def test_an_empty_answer_after_a_write_is_not_asked_for_again(talk, model, api, speaks, client, stream):
+    model.script(lambda seen: "" if model.results() else calls(refund(f"reason {len(model.seen)}")))
+    got = talk(client, stream, api=speaks)
+    assert (got.error, got.statuses, len(api.seen)) == (None, [200], 1)
+
+
 def test_an_mcp_client_lists_and_calls(talk, api):
     got = talk("python/mcp", stream=False)
     ((names, is_error, result),) = got.answers

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from gateway.api.chat.encoder import progress_entry
-from gateway.api.joined_encoder import NO_ANSWER, JoinedEncoder, summed
+from gateway.api.joined_encoder import JoinedEncoder, summed
 from gateway.api.messages.request import MessagesRequest
 from gateway.core.events import CallProgress, Envelope
 from gateway.core.messages import Json, ModelResponse, ToolCall
@@ -52,11 +52,9 @@ class MessagesEncoder(JoinedEncoder):
             self._add(write_server_result(progress))
 
     def end_round(self, response: ModelResponse) -> None:
-        text = None if (response.text or "").isspace() else response.text
-        if self._request.session and self._progress and not (text or response.calls or self._holds_text):
-            self._add({"type": "text", "text": (text := NO_ANSWER)})
-        self._add_round(response, text)
-        self._round_usage.append(write_usage(response))
+        self._add_round(response, None if (response.text or "").isspace() else response.text)
+        if usage := write_usage(response):
+            self._round_usage.append(usage)
 
     def restart(self) -> None:
         self._round_usage = []

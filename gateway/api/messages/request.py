@@ -66,6 +66,7 @@ class MessagesRequest(ModelRequest, ClientRequest):
         if not (named_session := claude_code.session_in(user_id)):
             self.user = self.user or user_id or None
         self.session = headers.get(claude_code.SESSION_HEADER) or named_session
+        self.drops_empty_answers = bool(self.session)
 
         self._require("messages")
         messages = read_system(known.get("system") or "") + self._read_messages(known["messages"])

@@ -66,10 +66,6 @@ class ServerCalls:
         # Items that were shown before this worker took the run over. Their calls are shown again, in the same order.
         self._inherited = [index for index, item in enumerate(output.items) if item["type"] == "mcp_call"]
 
-    @property
-    def any(self) -> bool:
-        return bool(self._indexes)
-
     def show(self, progress: CallProgress) -> None:
         output = self._output
         if progress.id not in self._indexes:

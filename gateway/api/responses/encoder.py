@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from gateway.api.joined_encoder import NO_ANSWER, summed
+from gateway.api.joined_encoder import summed
 from gateway.api.responses.calls import ClientCalls, ServerCalls
 from gateway.api.responses.output import REFUSAL, SUMMARY, TEXT, Output
 from gateway.api.responses.relay import Relay
@@ -77,10 +77,7 @@ class ResponsesEncoder(ResponseEncoder):
         if self._holds_text and not response.calls:
             self._write_answer(response)
         self.output.end_writing({"status": _status(response)})
-        if self._request.is_codex and self._server_calls.any and not (response.calls or self._holds_text or self.text):
-            self.output.write(TEXT, NO_ANSWER)
-            self.output.end_writing()
-        self._last_round_usage = response.usage
+        self._last_round_usage = response.usage or self._last_round_usage
         self.add_usage(response)
 
     def add_usage(self, response: ModelResponse) -> None:

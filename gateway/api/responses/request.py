@@ -72,7 +72,7 @@ class ResponsesRequest(ModelRequest, ClientRequest):
         self.tool_choice = None if choice is None else read_choice(choice)
 
         self.session = next((headers[name].decode("latin-1") for name in _SESSION_HEADERS if headers.get(name)), None)
-        self.is_codex = bool(self.session and headers.get(b"originator"))
+        self.is_codex = self.drops_empty_answers = bool(self.session and headers.get(b"originator"))
         self.root_session = headers.get(b"session-id", b"").decode("latin-1") if self.is_codex else None
         self.received = self._take_received() if self.session else []
         # Codex gives each new item an id of its own, so an equal history can only be a retry.
