@@ -132,9 +132,9 @@ class ToolCallBatch:
         """Replay the call's `recorded` result, or refuse it, or start its task."""
         context, tool = self._context, self._context.tools.tool(model_call.name)
         path = (*context.parent_path, self._number, position)
-        if context.ownership.is_background and not (tool or recorded) and context.ownership.state.has_rounds_under(path):
+        if not (tool or recorded) and context.ownership.is_background and self._has_log_under(path):
             # Only the sub-agent's own loop could tell how the calls that it paused for have ended.
-            raise ApiError(403, f"The agent {model_call.name!r} was withdrawn during this run.", code="model_not_allowed")
+            raise ApiError(403, f"The agent {model_call.name!r} has been withdrawn.", code="model_not_allowed")
         step = context.report.begin("call", model_call.name if tool else "", self._number, context.parent_id)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
         call = self._started[position] = ServerCall(step.call_id, model_call, path, step, tool, recorded)
@@ -146,7 +146,7 @@ class ToolCallBatch:
 
         if isinstance(tool, Subagent):
             # One that has ended is run again from the log, so that the client is shown the calls inside it.
-            is_replay = recorded and self._logged and self._logged.has_rounds_under(path)
+            is_replay = recorded and self._has_log_under(path)
             if is_replay or not (recorded or refusal):
                 call.task = asyncio.create_task(self._delegate(call, tool))
                 return
@@ -157,6 +157,10 @@ class ToolCallBatch:
             self._finish(call, later_result(recorded, refusal))
         else:
             call.task = asyncio.create_task(self._execute(call, tool))
+
+    def _has_log_under(self, path: CallPath) -> bool:
+        """Whether an earlier try ran a sub-agent for this call."""
+        return self._logged is not None and self._logged.has_rounds_under(path)
 
     async def _execute(self, call: ServerCall, tool: Tool | None) -> None:
         """There is no `tool` if it was withdrawn after an earlier try had queued the call."""
