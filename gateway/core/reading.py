@@ -11,6 +11,7 @@ from gateway.core.errors import ApiError
 # All that decoding untrusted JSON can raise.
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")  # how gzip and zstd begin
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _UNPAIRED = re.compile(rb"\\u(?:%b(?!\\u%b)|%b(?<!\\u%b\\u....))" % (_HIGH, _LOW, _LOW, _HIGH))
@@ -43,6 +44,8 @@ def read_json(data: bytes | memoryview | msgspec.Raw, shape: Any, field: str | N
     original = bytes(memoryview(data))
     if (mended := mend_surrogates(original)) is not original:  # only now, so that valid JSON pays nothing for it
         return read_json(mended, shape, field)
+    if original.startswith(_COMPRESSED):
+        cause = "it is compressed, which the gateway does not accept"
     subject = f"'{field}'" if field else "The request body"
     raise ApiError(400, f"{subject} is not valid: {cause}.", param=field, code="invalid_json")
 

@@ -1,5 +1,6 @@
 """Chat completions requests: choosing server tools, bad input, and what passes through unchanged."""
 
+import gzip
 import json
 
 import openai
@@ -54,6 +55,7 @@ def test_bad_input_gets_an_error_that_names_the_cause(serve, model, api):
     gateway = serve(shop(api), max_body="1MB")
     for body, status, words in [
         (b'{"model": ', 400, "truncated"),
+        (gzip.compress(json.dumps(BODY).encode()), 400, "compressed"),
         (b"[]", 400, "object"),
         (b'{"model": "m", "messages": [{"role": "user", "content": "caf\xe9"}]}', 400, "not UTF-8, at byte 60"),
         (b'{"model": "\xff", "messages": []}', 400, "model"),
