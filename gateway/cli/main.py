@@ -34,6 +34,15 @@ class _LazyGroup(TyperGroup):
             self.commands[name] = typer.main.get_command(group)
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except OSError as error:  # even asking whether a file exists fails in a folder that the user may not enter
+            if error.filename is None:
+                raise
+            typer.echo(f"Cannot access {error.filename}: {error.strerror}.", err=True)
+            raise typer.Exit(1) from None
+
 
 app = typer.Typer(
     cls=_LazyGroup, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}, **_PLAIN

@@ -88,6 +88,11 @@ def test_a_missing_config_points_to_toolway_init(tmp_path):
     assert (result.exit_code, "toolway init" in result.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("command", [["check", "-c"], ["init"]])
+def test_a_path_that_the_system_refuses_is_named(command):
+    assert "File name too long" in toolway(*command, "x" * 300).stderr
+
+
 def test_a_generated_key_opens_a_gateway_that_knows_only_its_hash(serve):
     key = parse(toolway("keygen").stdout.encode())
     gateway = serve(keys={"app": {"sha256": key["sha256"]}})
