@@ -117,7 +117,8 @@ def _send(url: str, method: str, path: str, body: object = None) -> Any:
     try:
         reply = httpx.request(method, address, json=body, headers={b"api-key": secret.encode()}, timeout=30)
         answer = reply.json()
-        return answer if reply.is_success else fail(answer["error"]["message"])
+        is_expected = reply.is_success and answer["object"] == ("list" if method == "GET" else "key")
+        return answer if is_expected else fail(answer["error"]["message"])
     except (httpx.TransportError, httpx.InvalidURL) as error:
         fail(f"No answer from {url} ({type(error).__name__}). Start the gateway, or name it with --url.")
     except (ValueError, KeyError, TypeError):

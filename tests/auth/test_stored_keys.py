@@ -150,7 +150,7 @@ def test_a_queued_call_is_sent_by_a_replica_that_never_saw_its_key(serve, api, m
     assert (wait_for_result(other, approval, OPS), len(api.seen)) == ("ok", 1)
 
 
-def test_toolway_keys_makes_changes_rotates_lists_and_revokes(serve, monkeypatch):
+def test_toolway_keys_makes_changes_rotates_lists_and_revokes(serve, api, monkeypatch):
     gateway = serve(keys=KEYS, teams={"support": {}})
     monkeypatch.setenv("TOOLWAY_URL", gateway.url)
     monkeypatch.delenv("TOOLWAY_KEY", raising=False)
@@ -162,6 +162,8 @@ def test_toolway_keys_makes_changes_rotates_lists_and_revokes(serve, monkeypatch
     assert (changed["tools"], changed["limits"], changed["read_only"]) == (["get_*", "no"], {}, True)
     assert works(gateway, toolway("keys", "rotate", "app", "--overlap", "1h").stdout.strip())
     assert toolway("keys", "list").stdout.splitlines()[-1].split()[:4] == ["app", "store", "active", "support"]
+    api.on("*", {"status": "ok"})
+    assert "does not answer as a Toolway gateway" in toolway("keys", "revoke", "app", "--url", api.url).stderr
     assert toolway("keys", "revoke", "app").exit_code == 0
     refused = toolway("keys", "create", "app")
     assert (refused.exit_code, "never used twice" in refused.stderr) == (1, True)
