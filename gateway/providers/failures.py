@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.errors import ApiError
+from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.messages import Json
 from gateway.core.reading import BAD_JSON, mend_surrogates
 
@@ -48,6 +48,8 @@ def reported_error(said: Any, status: int | None = None) -> ApiError:
     if status is None:
         numbers = (fields.get(name) for name in ("code", "status_code", "status"))
         status = next((n for n in numbers if isinstance(n, int) and 400 <= n < 600), None)
+    if status and (status == CLIENT_LEFT or status > 599):  # here it would mean that the client left, or is not HTTP
+        status = 502
     return ApiError(
         status or _STATUSES.get(str(code)) or _STATUSES.get(str(kind), 502),
         (message if isinstance(message, str) else msgspec.json.encode(message).decode()).strip(),

@@ -13,7 +13,8 @@ from gateway.providers import route
 from gateway.wire.chat.output import new_envelope
 from gateway.wire.errors import openai_error
 from tests.harness.backend import streamed
-from tests.harness.model import event
+from tests.harness.gateway import QUESTION, service, tool
+from tests.harness.model import call, calls, event
 from tests.harness.rounds import Notes, prompt
 from tests.providers.helpers import HI, KEY, ROLE, ask, failure, refuse
 
@@ -46,6 +47,16 @@ async def test_a_closed_port_falls_back_and_its_error_shows_no_credentials(route
     error = await failure(routes)
     assert (error.status, error.code) == (502, "upstream_unreachable")
     assert "hidden" not in error.message
+
+
+@pytest.mark.parametrize("status", [499, 999])
+def test_a_status_that_cannot_be_passed_on_is_a_502_and_after_a_write_a_424(serve, model, api, status):
+    api.on("POST /refunds", {"id": 1})
+    gateway = serve(service(api, {"refund": tool("POST /refunds")}))
+    model.script(calls(call("refund")), refuse(status, "The operation was cancelled."))
+    for user, expected in (("ana", 424), ("bob", 502)):
+        reply = gateway.http.post("/v1/chat/completions", json={"model": "m", "messages": QUESTION, "user": user})
+        assert (reply.status_code, "was cancelled" in reply.text) == (expected, True)
 
 
 @pytest.mark.parametrize("status", [400, 413, 422])
