@@ -2,12 +2,15 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from gateway.agent.agents import Subagent
 from gateway.agent.context import RunContext, nested_id
 from gateway.agent.progress import show_ended, show_followed, show_running
 from gateway.agent.refusals import refusal_of
 from gateway.agent.subagent_writes import with_writes
 from gateway.core.errors import ApiError
+from gateway.core.events import CallProgress
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import is_object
 from gateway.execution.attempts import later_result
@@ -33,7 +36,7 @@ class ToolCallBatch:
         self._started: dict[int, ServerCall] = {}
         self._discarded: list[ServerCall] = []
         self._logged: RunState | None = None  # the run's state, once the response is whole and so in its log
-        self._followed: dict[CallPath, str | None] = {}  # the calls shown, and the approval that each awaited then
+        self._followed: dict[CallPath, CallProgress] = {}  # what was last shown of another try's calls
 
     def is_client_call(self, call: ToolCall) -> bool:
         context = self._context
@@ -119,6 +122,9 @@ class ToolCallBatch:
         for call in self._started.values():
             if not call.finished:
                 show_ended(self._context, call, call.result.status if call.result else status)
+        if status == "duplicate" and not self._started:  # the run that it followed is gone, and changed nothing
+            for progress in self._followed.values():
+                self._context.encoder.show_progress(replace(progress, status="failed", duration_ms=0))
 
     def _start(
         self,

@@ -9,12 +9,13 @@ from gateway.runs.state import CallPath, RunState
 
 def show_running(
     context: RunContext, call_id: str, call: ToolCall, round: int, parent: str, approval_id: str | None = None
-) -> None:
+) -> CallProgress:
     """Show that a call is running or, given an `approval_id`, awaits approval."""
     status = "awaiting_approval" if approval_id else "running"
     progress = CallProgress(call_id, call, round, status, service=_service(context, call), parent=parent)
     progress.approval_id = approval_id
     context.encoder.show_progress(progress)
+    return progress
 
 
 def show_held(context: RunContext, call: ServerCall, approval_id: str | None) -> None:
@@ -23,13 +24,12 @@ def show_held(context: RunContext, call: ServerCall, approval_id: str | None) ->
 
 
 def show_followed(
-    context: RunContext, state: RunState, shown: dict[CallPath, str | None], path: CallPath, id: str, parent: str = ""
+    context: RunContext, state: RunState, shown: dict[CallPath, CallProgress], path: CallPath, id: str, parent: str = ""
 ) -> None:
-    """Show what is new of another try's call and those under it. `shown` has the approval that each last awaited."""
+    """Show what is new of another try's call and those under it. `shown` has what was last shown of each."""
     approval_id = dict(state.head.awaiting).get(path)
-    if path not in shown or shown[path] != approval_id:
-        shown[path] = approval_id
-        show_running(context, id, state.call_at(path)[0], path[-2], parent, approval_id)
+    if path not in shown or shown[path].approval_id != approval_id:
+        shown[path] = show_running(context, id, state.call_at(path)[0], path[-2], parent, approval_id)
     for number, round in enumerate(state.rounds_under(path) if state.has_rounds_under(path) else (), 1):
         for position in range(len(round.response.calls)):
             show_followed(context, state, shown, (*path, number, position), nested_id(id, number, position), id)

@@ -1,6 +1,7 @@
 """A named user's retries, through real replicas and both stores. test_matching.py has the table of who gets what."""
 
 from functools import partial
+from itertools import tee
 
 import openai
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from gateway.core.call_ids import provider_id
 from tests.harness import shop as shopping
 from tests.harness.backend import Gate, eventually, streamed
-from tests.harness.gateway import QUESTION
+from tests.harness.gateway import QUESTION, fold
 from tests.harness.model import Say, call, calls, event
 from tests.harness.retries import KEYED, REFUSAL, RETRY, idle, rewording, wordings
 from tests.harness.shop import PICK, held, never, order, refund, shop
@@ -71,8 +72,9 @@ def following(gateway, headers):
     chunks = gateway.client().chat.completions.create(
         model="m", messages=QUESTION, user="ann", stream=True, extra_headers=headers
     )
-    next(chunk for chunk in chunks if "server_tool_calls" in chunk.to_dict())
-    return chunks
+    ahead, whole = tee(chunks)
+    next(chunk for chunk in ahead if "server_tool_calls" in chunk.to_dict())
+    return whole
 
 
 @pytest.mark.parametrize("headers", [{}, KEYED], ids=["unkeyed", "keyed"])
@@ -91,7 +93,8 @@ def test_a_retry_runs_afresh_if_the_run_that_it_follows_fails_without_a_write(
     gate.open()
     with pytest.raises(openai.BadRequestError):
         first.result()
-    assert ("".join(chunk.choices[0].delta.content or "" for chunk in retry), len(api.seen)) == ("Done.", 2)
+    got = fold(retry)
+    assert (got["text"], [entry["status"] for entry in got["ran"]], len(api.seen)) == ("Done.", ["failed", "ok"], 2)
 
 
 def test_a_retry_does_not_run_afresh_if_the_store_loses_the_run_that_it_follows(serve, model, api, redis_server):
