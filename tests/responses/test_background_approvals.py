@@ -9,7 +9,7 @@ import pytest
 from tests.harness.agents import agent, ask
 from tests.harness.approvals import pending
 from tests.harness.backend import PATIENCE, Gate, eventually
-from tests.harness.gateway import tool
+from tests.harness.gateway import second_turn, tool
 from tests.harness.model import Say, call, calling, calls
 from tests.harness.responses import respond, said
 from tests.harness.retries import idle
@@ -83,6 +83,23 @@ def test_a_run_that_could_not_be_resumed_treats_approvals_as_a_foreground_run_do
     assert statuses == ["queued" if rule else "ok", "ok", None]
     assert api.sent("GET")[0].headers["authorization"] == "s3cr3t"
     assert len(eventually(lambda: api.sent("POST"))) == 1
+
+
+def test_a_resumed_run_leaves_its_results_to_the_caller_whose_token_it_did_not_store(start, api, model):
+    forwards = {"headers": {"authorization": "{caller.headers.x-shop-token}"}}
+    gateway = start(
+        shop(api, order=forwards, refund={"approval": "caller"}), agents={"a": agent("a", tools=["refund"])}
+    )
+    model.script(calls(refund()), "Done.")
+    ann, token = {"model": "a", "user": "ann"}, {"x-shop-token": "s3cr3t"}
+    id = submit(gateway, input="Refund.", headers=token, **ann)
+    gateway.http.post(approval_of(gateway, id) + "?user=ann", json={"approve": True}).raise_for_status()
+    ending(gateway, id)
+    for headers, results in ((token, ['{"refund": 1}']), ({}, [])):
+        respond(gateway, previous_response_id=id, headers=headers, **ann)
+        assert model.results() == results
+        gateway.ask(messages=[{"role": "user", "content": "Refund."}, *second_turn()[1:]], extra_headers=headers, **ann)
+        assert model.results() == results
 
 
 def test_a_queued_call_that_is_withdrawn_by_a_failure_is_not_shown_as_queued(start, api, model):

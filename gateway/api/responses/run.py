@@ -16,10 +16,11 @@ from gateway.wire.errors import overflows_context
 
 
 async def prepare_run(
-    snapshot: Snapshot, principal: Principal, request: ResponsesRequest, head: RequestHead
+    snapshot: Snapshot, principal: Principal, request: ResponsesRequest, head: RequestHead, owner: Owner | None = None
 ) -> RunRequest:
+    """`owner` is given for a resumed job, whose `head` has lost the caller's tokens."""
     caller = head.caller(principal, request.user, snapshot.toolsets.of(principal.key).caller_headers)
-    await HistoryLoader(ResponseRecords(snapshot.services, Owner.of(caller))).complete(request)
+    await HistoryLoader(ResponseRecords(snapshot.services, owner or Owner.of(caller))).complete(request)
     run_request = read_run_request(snapshot, principal, request, head)
     if request.max_tool_calls and request.max_tool_calls < (loop := run_request.agent.loop).max_calls:
         agent = replace(run_request.agent, loop=loop.model_copy(update={"max_calls": request.max_tool_calls}))

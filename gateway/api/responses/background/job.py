@@ -40,9 +40,10 @@ class Submission(Struct):
     person: Person | None
     request_id: str
     journal: str
+    scope: str = ""  # the caller's, which tokens that are not stored may be a part of
 
     def caller(self, principal: Principal, user: str | None, header_names: Iterable[str] = ()) -> Principal:
-        return replace(principal.for_user(user), headers=self.forwarded)
+        return replace(principal.for_user(user), headers=self.forwarded, request_scope=self.scope)
 
 
 class Checkpoint(Struct, frozen=True):

@@ -103,7 +103,7 @@ class JobWorker:
             job.services, body = ending.enter_context(snapshot.in_use()), submission.body
             principal = Principal(snapshot.keys.current(submission.key, submission.person), person=submission.person)
             request = await to_thread_if_large(len(body), ResponsesRequest, body, submission.headers)
-            run_request = await prepare_run(snapshot, principal, request, submission)
+            run_request = await prepare_run(snapshot, principal, request, submission, submission.owner)
             encoder = JobEncoder(request, bool(run_request.agent.toolset.tools), job, created)
             ending.callback(gateway.record, report)
             gateway.start_run(JobRun(job, run_request, encoder, Responder(), report), ending.pop_all().close)
