@@ -161,9 +161,10 @@ def _cut(result: ToolResult, length: int) -> ToolResult:
 
 
 def _member(rounds: list[Round], run_token: str) -> str:
-    """A run's name in an index. Runs with equal rounds, such as a run and its replay, have the same first part."""
-    run = digest([(r.response.text, r.response.calls, [each and each.text for each in r.results]) for r in rounds])
-    return f"{run}:{run_token}"
+    """A run's name in an index. Runs that differ only in their calls' ids have the same first part."""
+    made = [(each.response.text, [(call.name, call.arguments) for call in each.response.calls]) for each in rounds]
+    results = [result and (result.text, result.approval) for each in with_nested(rounds) for result in each.results]
+    return f"{digest(made, results)}:{run_token}"
 
 
 def _encoded(rounds: list[Round]) -> bytes:

@@ -106,12 +106,13 @@ def test_a_history_is_matched_by_its_text(serve, model, api):
         assert model.requests[-1]["messages"] == altered
 
 
-def test_when_two_runs_match_a_history_neither_is_restored(serve, model, api):
+@pytest.mark.parametrize(("second", "restored"), [("B", []), ("A", ['{"order": "A"}'])])
+def test_two_runs_that_match_a_history_are_restored_only_if_they_did_the_same(serve, model, api, second, restored):
     gateway = serve(shop(api))
-    model.script(calls(order("A")), "Shipped.", calls(order("B")), "Shipped.")
+    model.script(calls(order("A")), "Shipped.", calls(order(second)), "Shipped.")
     gateway.ask(user="ann"), gateway.ask(user="ann")
     gateway.ask(user="ann", messages=FOLLOW_UP)
-    assert model.results() == []
+    assert model.results() == restored
 
 
 def test_a_header_that_a_tool_reads_is_part_of_the_caller(serve, model, api):
