@@ -159,7 +159,7 @@ def test_a_run_fails_and_shows_its_write_if_the_sub_agent_that_it_paused_in_has_
     gateway.http.post(approval, json={"approve": True}).raise_for_status()
     response = ending(gateway, id)
     assert (response["status"], response["output"][1]["call_status"]) == ("failed", "ok")
-    assert "'billing' was withdrawn" in response["error"]["message"]
+    assert "'billing' has been withdrawn" in response["error"]["message"]
 
 
 @pytest.mark.parametrize("cancelled", [[0], [1], [0, 1], [1, 0]])
