@@ -148,18 +148,20 @@ def test_a_sub_agents_calls_wait_for_approval_in_turn(start, api, model, store_u
     assert gateway.http.get("/v1/usage").json()["data"][0]["requests"] == 1
 
 
-def test_a_run_fails_and_shows_its_write_if_the_sub_agent_that_it_paused_in_has_gone(start, api, model):
+@pytest.mark.parametrize("left", [{"boss": agent("boss")}, {}], ids=["the sub-agent", "both"])
+def test_a_run_fails_and_shows_its_write_if_an_agent_that_it_paused_in_has_gone(start, api, model, left):
     agents = {"boss": agent("boss", agents=["billing"]), "billing": agent("billing", tools=["refund"])}
-    gateway = start(shop(api, refund={"approval": "caller"}), agents=agents)
+    gateway = start(shop(api, refund={"approval": "caller"}), agents=agents, models={"m": "up/m"})
     model.script(calls(ask("billing")), calls(refund()), "Done.")
     id = submit(gateway, model="boss")
     approval = approval_of(gateway, id)
-    gateway.edit_config(agents={"boss": agent("boss")})
+    gateway.edit_config(agents=left)
     eventually(lambda: "billing" not in gateway.http.get("/v1/models").text)
     gateway.http.post(approval, json={"approve": True}).raise_for_status()
     response = ending(gateway, id)
     assert (response["status"], response["output"][1]["call_status"]) == ("failed", "ok")
-    assert "'billing' has been withdrawn" in response["error"]["message"]
+    assert ("'billing'" if left else "'boss'") in (message := response["error"]["message"])
+    assert "A write was made" in message
 
 
 @pytest.mark.parametrize("cancelled", [[0], [1], [0, 1], [1, 0]])

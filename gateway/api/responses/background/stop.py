@@ -1,10 +1,11 @@
 """Ends a job that has failed or been cancelled, with or without a run."""
 
+from gateway.agent.endings import after_write
 from gateway.api.responses.background.job import Job
 from gateway.api.responses.calls import ServerCalls
 from gateway.api.responses.records import ResponseRecords
 from gateway.api.responses.resource import write_stop
-from gateway.core.errors import ApiError
+from gateway.core.errors import CLIENT_LEFT, ApiError
 from gateway.core.events import GATEWAY_SERVICE, CallProgress
 from gateway.core.messages import SERVER_CALL_PREFIX, Json
 from gateway.runs.journal import Journal
@@ -14,6 +15,8 @@ from gateway.runs.state import RunState
 async def stop_job(job: Job, response: Json, error: ApiError) -> None:
     journal = Journal(job.services.store, job.submission.journal)
     await journal.refresh()
+    if journal.state.write_count and error.status not in (424, CLIENT_LEFT):  # it could not be resumed
+        error = after_write(error, can_resume=False)
     await _withdraw_approvals(job, journal.state)
     await _show_calls(job, journal.state)
     job.output.close_all()
