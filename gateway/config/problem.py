@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -39,8 +40,13 @@ class Problem:
 
 def nearest(wrong: str, known: Iterable[str]) -> str | None:
     """The known name that `wrong` was probably meant to be."""
+    return _nearest(wrong[:80].casefold(), tuple(known))
+
+
+@lru_cache(maxsize=32)  # the search is slow, and renaming one tool makes the same name wrong in many places
+def _nearest(wrong: str, known: tuple[str, ...]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
-    close = get_close_matches(wrong[:80].casefold(), by_folded, n=1)
+    close = get_close_matches(wrong, by_folded, n=1)
     return by_folded[close[0]] if close else None
 
 
