@@ -6,7 +6,7 @@ from contextlib import closing
 import openai
 import pytest
 
-from tests.harness.agents import agent, ask
+from tests.harness.agents import agent, ask, cast
 from tests.harness.approvals import pending
 from tests.harness.backend import PATIENCE, Gate, eventually
 from tests.harness.gateway import second_turn, tool
@@ -146,6 +146,21 @@ def test_a_sub_agents_calls_wait_for_approval_in_turn(start, api, model, store_u
     assert [item.get("call_status") for item in response["output"]] == ["ok", "ok", "denied", None]
     assert (said(response), len(model.seen), len(api.sent("POST"))) == (["Done."], 4, 1)
     assert gateway.http.get("/v1/usage").json()["data"][0]["requests"] == 1
+
+
+def test_equal_calls_of_two_sub_agents_keep_their_own_items_when_the_run_is_resumed(start, api, model):
+    agents = {"boss": agent("boss", agents=["a", "b"])} | {name: agent(name, tools=["refund"]) for name in "ab"}
+    gateway = start(shop(api, refund={"approval": "caller"}), agents=agents)
+    first, second = calls(refund("first")), calls(refund())
+    cast(model, boss=[calls(ask("a"), ask("b")), "Done."], a=[first, second, "Sent."], b=[second, "Denied."])
+    id = submit(gateway, model="boss")
+    for count, approve in ((2, False), (1, True)):
+        eventually(lambda count=count: len(pending(gateway)) == count)
+        idle(gateway)
+        for approval in pending(gateway):
+            gateway.http.post(f"/v1/approvals/{approval['id']}", json={"approve": approve}).raise_for_status()
+    statuses = [item["call_status"] for item in ending(gateway, id)["output"] if item.get("name") == "refund"]
+    assert (statuses, len(api.sent("POST"))) == (["denied", "denied", "ok"], 1)
 
 
 @pytest.mark.parametrize("left", [{"boss": agent("boss")}, {}], ids=["the sub-agent", "both"])

@@ -63,7 +63,7 @@ class ServerCalls:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._indexes: dict[str, int] = {}
-        # Items that were shown before this worker took the run over. Their calls are shown again, in the same order.
+        # Items that were shown before this worker took the run over. Their calls are shown again.
         self._inherited = [index for index, item in enumerate(output.items) if item["type"] == "mcp_call"]
 
     def show(self, progress: CallProgress) -> None:
@@ -97,7 +97,8 @@ class ServerCalls:
 
     def _begin(self, progress: CallProgress) -> int:
         output, call = self._output, progress.call
-        for index in self._inherited:
+        # Sub-agents' calls may come in another order, and ids may have shifted, so neither settles it alone.
+        for index in sorted(self._inherited, key=lambda at: not output.items[at]["id"].endswith(progress.id)):
             if (output.items[index]["name"], output.items[index]["arguments"]) == (call.name, call.arguments):
                 self._inherited.remove(index)
                 return index
