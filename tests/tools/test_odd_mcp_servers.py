@@ -20,8 +20,8 @@ HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "server
 def call_find(api, pool, tmp_path):
     """Calls the tool `find`, of the server at `api` unless another is given."""
 
-    async def call(mcp=None):
-        catalog = compile_service(tmp_path, pool, {"mcp": mcp or {"url": api.url}, "tools": {"find": {}}})
+    async def call(mcp=None, **tool):
+        catalog = compile_service(tmp_path, pool, {"mcp": mcp or {"url": api.url}, "tools": {"find": tool}})
         await catalog.start(60)
         try:
             return await result_of(catalog.tools["find"])
@@ -94,6 +94,14 @@ async def test_attachments_are_not_shown_as_base64(api, call_find):
     api.on("POST /", server(result={"content": [image, file], "structuredContent": {"content": [image, file]}}))
     result = await call_find()
     assert (result.text, len(result.images)) == ("héllo\nAn image (image/png, 8 bytes).", 1)
+
+
+@pytest.mark.parametrize(("tool", "shown"), [({"select": "id"}, "7"), ({"ok_if": "id"}, '{"id":7,"ssn":1}')])
+async def test_a_text_file_beside_json_does_not_keep_it_from_being_read(api, call_find, tool, shown):
+    file = {"type": "resource", "resource": {"uri": "file:///a", "mimeType": "text/csv", "blob": "YSxi"}}
+    api.on("POST /", server(result={"content": [{"type": "text", "text": '{"id":7,"ssn":1}'}, file]}))
+    result = await call_find(**tool)
+    assert (result.status, result.text.splitlines()[0]) == ("ok", shown)
 
 
 async def test_a_write_sent_again_on_a_new_session_is_judged_by_its_second_reply(api, call_find):

@@ -133,6 +133,6 @@ def _part(block: types.ContentBlock, shaper: ResultShaper) -> str | ToolResult:
         data = base64.b64decode(item.blob if is_file else item.data)
     except ValueError:
         return ToolResult("ok", "An attachment that could not be decoded.")
-    if is_file and is_text(item.mime_type, data):
+    if is_file and not shaper.parses and is_text(item.mime_type, data):  # it would spoil the JSON that `select` reads
         return html_to_unicode(item.mime_type, data)[1]
     return shaper.binary(item.mime_type or "of unknown type", data, len(data))
