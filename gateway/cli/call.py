@@ -63,14 +63,14 @@ def _settings(path: Path, tool: str, key: str | None, dry_run: bool) -> Settings
     if service is None:
         known = (name for service in settings.services for name in service.tools)
         fail(f"There is no tool named {tool}{near_miss(tool, known)}.")
-    file = settings.sources[service.service].file
+    in_its_file = settings.sources[service.service].among(unset)
     elsewhere = tuple(f"tools.{name}." for name in service.tools if name != tool)
     team = settings.config.keys[key].team if key in settings.config.keys else None
     attributes = (f"keys.{key}.attributes", f"teams.{team}.attributes")
     needed = [
         problem
         for problem in unset
-        if (problem.file.absolute() == file and not problem.field.startswith(elsewhere))
+        if (problem in in_its_file and not problem.field.startswith(elsewhere))
         or problem.field.startswith(attributes)
         or (service.tools[tool].writes and problem.field.partition(".")[0] == "store")
     ]

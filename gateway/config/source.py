@@ -45,9 +45,10 @@ class Source:
 
     @property
     def _shown_path(self) -> Path:
+        path = self.file
         with suppress(ValueError, OSError):  # it is elsewhere, or a deploy has deleted the working directory
-            return self.file.relative_to(Path.cwd())
-        return self.file
+            path = path.relative_to(Path.cwd())
+        return Path(bytes(path).decode(errors="replace"))  # metrics and JSON take only valid Unicode
 
     def among(self, problems: list[Problem]) -> list[Problem]:
         """The problems that are in this file."""

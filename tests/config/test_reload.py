@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import sys
 from contextlib import ExitStack, suppress
 
 import httpx
 import psutil
+import pytest
 
 from tests.config.reloading import APP, KEYS, OPS, refused, save, tools_of
 from tests.harness.backend import Gate, eventually
@@ -120,6 +122,15 @@ def test_each_tool_file_reloads_on_its_own(serve, api, model):
 
     (folder / "shop.yaml").unlink()
     eventually(lambda: tools_of(gateway, OPS) == ["look", "extra", "feed"] and refused(gateway) == ["b.yaml"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_refused_file_whose_name_is_not_utf_8_is_reported(serve, api):
+    gateway = serve(service(api, {"look": tool("GET /")}), keys=KEYS)
+    save(gateway.config_path.parent / "tools" / "caf\udce9.yaml", "tools: [")
+    eventually(lambda: refused(gateway) == ["caf\ufffd.yaml"])
+    [problem] = gateway.http.get("/console/api/session", headers={"api-key": OPS}).json()["config"]["problems"]
+    assert problem["file"].endswith("caf\ufffd.yaml")
 
 
 def test_a_new_max_content_applies(serve, tmp_path):
