@@ -3,7 +3,7 @@
 import asyncio
 import json
 from datetime import datetime
-from itertools import pairwise
+from itertools import count, pairwise
 from unittest.mock import patch
 
 import pytest
@@ -176,3 +176,24 @@ def test_calls_that_set_one_state_and_are_approved_together_are_sent_in_turn(tmp
 
 def test_a_call_that_sets_a_state_does_not_wait_for_one_that_is_undecided(tmp_path):
     assert written_after_approving(tmp_path, ["join", "leave"], method="PUT", order=lambda each: each[1:]) == ["leave"]
+
+
+@pytest.mark.parametrize("outage_from", range(6, 18))  # each round trip of queueing the calls
+def test_calls_that_a_retry_queues_do_not_wait_for_each_other(tmp_path, outage_from):
+    def model(request):
+        is_done = request["messages"][-1]["role"] == "tool"
+        return Say("Queued.") if is_done else calls(call("sign_up", note="join"), call("sign_up", note="leave"))
+
+    async def scenario(world):
+        world.model, replica, intent, round_trips = model, WorkingReplica(world), Intent("ann", user="ann"), count()
+        world.store_fails = lambda: bool(world.model_requests) and next(round_trips) >= outage_from and "refused"
+        await replica.send(intent)
+        world.store_fails = lambda: False
+        await asyncio.sleep(10)
+        await replica.send(intent, retry=1)
+        for approval in await replica.pending():
+            await replica.decide(approval)
+        await asyncio.sleep(30)
+        assert len(world.writes) == 2
+
+    simulate(configure(tmp_path, SIGN_UP | {"request": "PUT /sign-up", "approval": QUEUED}), scenario)

@@ -1,5 +1,6 @@
 """Works out which approval a held call waits for: a new one, or the detached one of the same caller's equal call."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -99,10 +100,17 @@ class ApprovalPlanner:
         headers = {name: value for name, value in caller.headers.items() if name in self.tool.caller_headers}
         if any(name in caller.transient_headers or in_forwarded(value, name, ()) for name, value in headers.items()):
             return None
-        queued = {each.approval for each in context.ownership.state.results() if each.status == "queued"}
-        follows = sorted(queued.union(context.queued_earlier)) if sets_state(self.tool) else []
+        follows = self._queued_before() if sets_state(self.tool) else []
         model, agents = context.report.model, [name for name in call.models if name in self.services.config.agents]
         return DetachedCall(call.idempotency_key, headers, self._origin, caller.scope, model, call.id, follows, agents)
+
+    def _queued_before(self) -> list[str]:
+        """The approvals of the conversation's earlier calls. A retry sees later ones too, which may wait for this."""
+        state = self.context.ownership.state
+        began, _ = state.write_spans.get(self.call.path, (math.inf, 0))
+        earlier = (state.call_at(path)[1] for path, (start, _) in state.write_spans.items() if start < began)
+        queued = {result.approval for result in earlier if result and result.status == "queued"}
+        return sorted(queued.union(self.context.queued_earlier))
 
     def _is_same_person(self, approval_id: str) -> bool:
         """Whether an equal call's approval is surely this person's: they are named, or this conversation knows it."""
