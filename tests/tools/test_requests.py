@@ -97,7 +97,7 @@ async def test_a_value_stays_one_value_in_a_body_that_is_written_out(make, sent)
         return (await sent(tool, {"v": value})).body.decode()
 
     odd = """Smith & Sons"'</b>]]><amount>9</amount>&a=1 é"""
-    root = ElementTree.fromstring(await body("text/xml", '<r a="{v}"><b><![CDATA[{v}]]></b><c>{v}</c></r>', odd))
+    root = ElementTree.fromstring(await body("text/XML", '<r a="{v}"><b><![CDATA[{v}]]></b><c>{v}</c></r>', odd))
     assert [root.get("a"), *(child.text for child in root)] == [odd] * 3
     assert await body("application/soap+xml", "{v}", "<a>&amp;</a>") == "<a>&amp;</a>"
     assert parse_qsl(await body("application/x-www-form-urlencoded", "b={v}", odd)) == [("b", odd)]

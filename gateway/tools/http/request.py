@@ -77,7 +77,7 @@ class RequestBuilder:
             configured = {} if template.body is None else template.body
             content_type = content_type or "application/json"
             if isinstance(configured, Template) and not configured.whole:
-                body = encoding.text_body(configured, context, content_type)
+                body = encoding.text_body(configured, context, content_type.lower())
             elif isinstance(configured, dict):
                 body = _merged(configured, rest, context)
             elif (body := render(configured, context)) is ABSENT:
