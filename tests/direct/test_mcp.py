@@ -140,6 +140,24 @@ async def test_a_retry_that_overtakes_its_cancellation_is_not_sent(serve, api, m
     first.close()
 
 
+async def test_a_write_whose_answer_got_lost_is_not_repeated_after_a_late_cancellation(serve, api, monkeypatch):
+    gateway = serve(shop(api), keys=DIRECT_KEYS)
+    accepts = {"accept": "application/json, text/event-stream"}
+    headers = {"api-key": APP, "mcp-protocol-version": OLD, "mcp-session-id": "one", **accepts}
+
+    def send(method, params, **id):
+        body = {"jsonrpc": "2.0", "method": method, "params": params, **id}
+        return gateway.http.post("/mcp", json=body, headers=headers)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("gateway.api.mcp.session.RETRY_GRACE", 0.001)  # as if the client's timeout were longer
+        send("tools/call", {"name": "refund", "arguments": WHY}, id=1)
+        await until(lambda: not gateway.open_runs())
+    send("notifications/cancelled", {"requestId": 1})
+    assert "possible_duplicate" in send("tools/call", {"name": "refund", "arguments": WHY}, id=2).text
+    assert len(api.seen) == 1
+
+
 async def test_the_users_yes_reaches_a_call_that_is_queued_at_once(serve, api):
     gateway = serve(shop(api, refund={"approval": QUEUES | {"by": "caller"}}), keys=DIRECT_KEYS)
     async with mcp_client(gateway, **user("accept")) as client:

@@ -48,6 +48,7 @@ class InboundSession:
         self._caller = caller
         self._asked: set[str] = set()
         self._write: tuple[str, str] | None = None  # this request's index and entry, among the session's equal writes
+        self._write_lifetime = caller.key.loop.timeout + RETRY_GRACE
 
     async def handle(self, body: bytes) -> None:
         """Act on a message before the SDK gets it. Reporting a malformed one is left to the SDK."""
@@ -79,11 +80,12 @@ class InboundSession:
                     break
                 await backoff.pause()
             self._write = index, self._cancellation(request_id)
-            await store.enter(*self._write, _RUNNING, self._caller.key.loop.timeout + RETRY_GRACE, _EQUAL_WRITES_KEPT)
+            await store.enter(*self._write, _RUNNING, self._write_lifetime, _EQUAL_WRITES_KEPT)
 
     def end_write(self) -> None:
+        """The entry stays, since a client whose answer got lost cancels only when its own timeout runs out."""
         if self._write:
-            self._services.store.enter(*self._write, _ENDED, RETRY_GRACE, _EQUAL_WRITES_KEPT)
+            self._services.store.enter(*self._write, _ENDED, self._write_lifetime, _EQUAL_WRITES_KEPT)
 
     def question(self, request: DirectRequest, approval_id: str) -> types.JSONRPCRequest | None:
         """What to ask the client's user, if the approval is theirs to give and they have not been asked."""
