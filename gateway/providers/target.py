@@ -25,7 +25,7 @@ from gateway.providers.fitting import fitted
 from gateway.providers.incoming import Incoming
 from gateway.providers.upstream import Upstream
 from gateway.providers.usage import checked_usage
-from gateway.providers.workarounds import Workaround
+from gateway.providers.workarounds import REFUSED, Workaround
 from gateway.telemetry import log
 
 _MAX_CONDITIONS = 256  # remembered for each workaround; requests determine them, so they are bounded
@@ -121,13 +121,11 @@ class Target:
 
     def work_around(self, error: ApiError, prompt: Prompt, trials: list[Workaround]) -> bool:
         """If the prompt can be sent in a way that avoids this refusal, arrange that, mostly by adding to `trials`."""
-        if error.status not in (400, 404, 422, 500):  # llama.cpp and Ollama report a refusal as a 500
-            return False
         for workaround in self._upstream.workarounds:
             if workaround not in trials and workaround.fits(error, prompt):
                 trials.append(workaround)
                 return True
-        return self._adapter(prompt, trials).drop_stale_reasoning(error, prompt)
+        return error.status in REFUSED and self._adapter(prompt, trials).drop_stale_reasoning(error, prompt)
 
     def _adapter(self, prompt: Prompt, trials: Sequence[Workaround]) -> Adapter:
         if self._learned:

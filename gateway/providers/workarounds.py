@@ -21,6 +21,9 @@ from gateway.wire.fields import NULL
 _EFFORT_FIELDS = ("reasoning_effort", "reasoning", "thinking", "output_config")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _UNKNOWN_FIELD = r"^(Unknown parameter: '{0}'|Unrecognized request argument supplied: {0} |{0}: Extra inputs are not)"
+REFUSED = (400, 404, 422)
+# llama.cpp and Ollama refuse with a 500. Elsewhere that is a passing fault, whose message may quote the whole request.
+_REFUSED_OR_500 = (*REFUSED, 500)
 _RELAYED_BY = re.compile(r'^(Provider returned error: .*?"message": ?"|The model returned the following errors: )')
 
 
@@ -31,10 +34,11 @@ class Workaround:
     without: tuple[str, ...] = ()  # the request's fields to leave out
     # What the refusal depends on. Only prompts with an equal value share the workaround; a false one never gets it.
     condition: Callable[[Prompt], Hashable] = lambda prompt: True
+    statuses: tuple[int, ...] = REFUSED
 
     def fits(self, error: ApiError, prompt: Prompt) -> bool:
         text = f"{_RELAYED_BY.sub('', error.message)} [{error.param}]"
-        return bool(re.search(self.refusal, text) and self.condition(prompt))
+        return bool(error.status in self.statuses and re.search(self.refusal, text) and self.condition(prompt))
 
     def applied_to(self, profile: Profile) -> Profile:
         return replace(profile, refused_fields=profile.refused_fields + self.without, **self.changes)
@@ -112,12 +116,14 @@ WORKAROUNDS = (
         r"|content must be a string|not a multimodal model|[Ii]mage input is not (supported|enabled)",
         {"sees_images": False},
         condition=_has_tool_images,
+        statuses=_REFUSED_OR_500,
     ),
     # The chat templates of Qwen and Gemma, in vLLM, llama.cpp, Ollama and Fireworks
     Workaround(
         r"(?s)^(-+\sWhile executing .*|Unable to generate parser .*|jinja template rendering failed. )?"
         r"([Ss]ystem message must be at the beginning|Unexpected message role|Conversation roles must alternate)",
         {"many_system_messages": False},
+        statuses=_REFUSED_OR_500,
     ),
     # Older and self-hosted servers
     Workaround(r"stream_options|include_usage", {"stream_options": False}, condition=_only_our_stream_options),

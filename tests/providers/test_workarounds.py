@@ -165,6 +165,12 @@ async def test_refused_stream_options_are_dropped_for_good(router, model):
     assert ["stream_options" in request for request in model.requests] == [True, False, False]
 
 
+async def test_a_passing_fault_that_quotes_the_request_does_not_switch_usage_off(router, model):
+    model.script(refuse(500, "Connection reset. Request: {'stream_options': {'include_usage': True}}"), "Fine.")
+    assert (await ask(router())).text == "Fine."
+    assert ["stream_options" in request for request in model.requests] == [True, True]
+
+
 @pytest.mark.parametrize("fields", [{"stream_options": {"odd": 1}}, {"stop": "stream_options"}])
 async def test_no_client_can_switch_usage_off_for_the_others(router, model, fields):
     model.script(
