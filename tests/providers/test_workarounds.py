@@ -99,12 +99,13 @@ def test_a_model_that_takes_one_system_message_gets_one(serve, model, status, st
     refusal = f"{start}System message must be at the beginning."
     model.script(refuse(status, refusal), "Fine.")
     gateway = serve(agents={"support": {"model": "m", "instructions": "Be brief."}})
-    said = [("developer", [{"type": "text", "text": "Be kind."}]), ("user", "Hi"), ("system", "It is noon.")]
+    parts = [{"type": "text", "text": text} for text in ("Be kind.", "Be fair.")]
+    said = [("developer", parts), ("user", "Hi"), ("system", "It is noon.")]
     for _ in range(2):
         gateway.ask(model="support", messages=[{"role": role, "content": content} for role, content in said])
     sent = [[(message["role"], message["content"]) for message in request["messages"]] for request in model.requests]
     assert sent[0] == [("system", "Be brief."), *said]
-    assert sent[1:] == [[("system", "Be brief.\n\nBe kind."), ("user", "Hi"), ("user", "It is noon.")]] * 2
+    assert sent[1:] == [[("system", "Be brief.\n\nBe kind.\n\nBe fair."), ("user", "Hi"), ("user", "It is noon.")]] * 2
 
 
 def test_a_model_that_reads_only_text_is_told_of_a_tools_image_but_never_loses_a_users(model, serve_for, api):

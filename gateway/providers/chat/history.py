@@ -23,6 +23,7 @@ from gateway.wire.chat.messages import (
     write_part,
 )
 
+_BREAK = "\n\n"  # between system messages that are joined, and between their parts
 _RELAYED_CALL = re.compile(f'"{SERVER_CALL_PREFIX}'.encode())  # whose name the model may have invented
 
 
@@ -148,7 +149,7 @@ def with_one_system_message(history: list[Json | Raw]) -> list[Json | Raw]:
     """Join the system messages at the start. A later one stays in place as the user's, so that caches still hit."""
     messages: list[Json] = read_json(msgspec.json.encode(history), list[Json], "messages")
     leading = list(takewhile(_is_system, messages))
-    joined = {"role": "system", "content": "\n\n".join(read_message(message).text for message in leading)}
+    joined = {"role": "system", "content": _BREAK.join(read_message(each, _BREAK).text for each in leading)}
     later = [message | {"role": "user"} if _is_system(message) else message for message in messages[len(leading) :]]
     return [joined, *later] if leading else [*later]
 

@@ -74,12 +74,12 @@ def parse_messages(data: MessageBytes) -> list[Json]:
     return parsed
 
 
-def read_message(source: Json) -> ChatMessage:
+def read_message(source: Json, separator: str = "") -> ChatMessage:
     content, attachments = source.get("content"), list[object]()
     if isinstance(content, list):
         attachments += [p for p in content if isinstance(p, dict) and not (p.get("text") or p.get("type") == "text")]
         texts = (part.get("text") if isinstance(part, dict) else part for part in content)
-        content = "".join(text for text in texts if isinstance(text, str))
+        content = separator.join(text for text in texts if isinstance(text, str))
     text, calls = content if isinstance(content, str) else "", list(map(_read_call, source.get("tool_calls") or ()))
     return ChatMessage(source["role"], text, attachments, calls, source.get("tool_call_id"), source=source)
 
