@@ -163,7 +163,7 @@ def _cut(result: ToolResult, length: int) -> ToolResult:
 def _member(rounds: list[Round], run_token: str) -> str:
     """A run's name in an index. Runs that differ only in their calls' ids have the same first part."""
     made = [(each.response.text, [(call.name, call.arguments) for call in each.response.calls]) for each in rounds]
-    results = [r and (r.text, r.images, r.kept, r.approval) for each in with_nested(rounds) for r in each.results]
+    results = [r and (r.text, r.images, r.approval) for each in with_nested(rounds) for r in each.results]
     return f"{digest(made, results)}:{run_token}"
 
 

@@ -115,11 +115,9 @@ def test_two_runs_that_match_a_history_are_restored_only_if_they_did_the_same(se
     assert model.results() == restored
 
 
-@pytest.mark.parametrize("kind", ["image/png", "text/plain"])
-def test_runs_that_differ_only_in_an_image_or_past_a_cut_are_not_taken_for_one(serve, model, api, kind):
-    start = b"\x89PNG\r\n\x1a\n" if kind == "image/png" else b"line\n" * 1000
-    api.on("GET /order", lambda _: web.Response(body=start + b"%d" % len(api.seen), content_type=kind))
-    gateway = serve(shop(api, order={"max_result": "1KB"}))
+def test_runs_that_differ_only_in_an_image_are_not_taken_for_one(serve, model, api):
+    api.on("GET /order", lambda _: web.Response(body=b"\x89PNG\r\n\x1a\n%d" % len(api.seen), content_type="image/png"))
+    gateway = serve(shop(api))
     model.script(calls(order()), "Shipped.", calls(order()), "Shipped.")
     gateway.ask(user="ann"), gateway.ask(user="ann")
     gateway.ask(user="ann", messages=FOLLOW_UP)
