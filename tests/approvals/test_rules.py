@@ -165,6 +165,16 @@ def test_a_call_that_needs_no_approval_waits_with_its_queued_equal(desk, model, 
     assert (len(pending(gateway)), api.sent("POST")) == (1, [])
 
 
+def test_a_read_that_needs_no_approval_is_sent_although_its_equal_is_queued(serve, model, api):
+    api.on("*", {})
+    tools = {"read_ticket": tool("GET /ticket"), "fetch": tool("GET /page", approval=QUEUES | {"after": ["read_*"]})}
+    gateway = serve(service(api, tools), keys=KEYS)
+    model.script(calls(call("read_ticket")), calls(call("fetch")), "Done.")
+    assert answer(gateway, key=APP, user="ann")["statuses"] == ["ok", "queued"]
+    model.script(calls(call("fetch")), "Done.")
+    assert answer(gateway, key=APP, user="ann")["statuses"] == ["ok"]
+
+
 TOKEN = {"headers": {"Authorization": "Bearer {caller.headers.x-who}"}}
 
 

@@ -79,8 +79,8 @@ class ApprovalGate:
             if new.detached:
                 return await self._wait_detached(await self._planner.join_or_register(new), new, seconds)
             await self._wait_attached(new)
-        elif (rule := self.tool.config.approval) and rule.after:
-            # This conversation has read nothing that holds the call, but another may have queued an equal one.
+        elif self.tool.writes and (rule := self.tool.config.approval) and rule.after:
+            # This conversation has read nothing that holds the write, but another may have queued an equal one.
             new, seconds = self._planner.plan(rule)
             if new.detached and (equal := await self._planner.join_or_register(None)):
                 return await self._wait_detached(equal, None, seconds)
