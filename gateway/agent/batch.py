@@ -14,7 +14,7 @@ from gateway.core.events import CallProgress
 from gateway.core.messages import ModelResponse, ToolCall, ToolResult
 from gateway.core.reading import is_object
 from gateway.execution.attempts import later_result
-from gateway.execution.call import ServerCall
+from gateway.execution.call import GAVE_WAY, ServerCall
 from gateway.runs.state import CallPath, RunState
 from gateway.tools.kept_results import with_reading_note
 from gateway.tools.tool import Tool
@@ -122,7 +122,7 @@ class ToolCallBatch:
         for call in self._started.values():
             if not call.finished:
                 show_ended(self._context, call, call.result.status if call.result else status)
-        if status == "duplicate" and not self._started:  # the run that it followed is gone, and changed nothing
+        if status == GAVE_WAY and not self._started:  # the run that it followed is gone, and changed nothing
             for progress in self._followed.values():
                 self._context.encoder.show_progress(replace(progress, status="failed", duration_ms=0))
 

@@ -73,7 +73,6 @@ class AgentLoop:
             self._require_models()
             response = await self.requester.ask(rounds, listener, must_answer=batch.must_answer)
             if response.calls:
-                self._require_models()
                 self._drop_surplus_calls(response, batch)
             elif context.agent.toolset.tools:
                 warn_of_stray_call(response, context.agent.toolset.tools, context.report.request_id)

@@ -9,8 +9,8 @@ from tests.harness.agents import agent, ask, cast, tree
 from tests.harness.approvals import APP, KEYS, OPS, OTHER, QUEUES, decide, pending, wait_for_result
 from tests.harness.backend import Gate, eventually, streamed
 from tests.harness.gateway import QUESTION, fold
-from tests.harness.model import Say, calls, event
-from tests.harness.shop import answer, held, order, refund, shop
+from tests.harness.model import Say, call, calls, event
+from tests.harness.shop import PICK, answer, held, order, refund, shop
 
 
 def listed_tools(gateway):
@@ -47,6 +47,17 @@ def test_a_run_ends_when_its_key_is_revoked_or_loses_the_model(
     with pytest.raises(error, match=words):
         asked.result()
     assert (api.sent("POST"), len(model.seen)) == ([], 1)
+
+
+def test_an_answer_under_way_with_the_clients_calls_outlasts_a_rotation(serve, model, background):
+    gateway = serve(keys=KEYS)
+    model.script(Say(calls=[call("pick_colour")], pause=(gate := Gate())))
+    asked = background(answer, gateway, key=APP, tools=[PICK])
+    eventually(lambda: model.seen)
+    gateway.edit_config(keys=with_app(secret=APP + "2"))
+    eventually(lambda: not may_use(gateway, "m"))
+    gate.open()
+    assert asked.result()["finish"] == "tool_calls"
 
 
 @pytest.mark.parametrize("grants", [{"tools": ["get_order"]}, {"models": ["boss"]}, {"models": ["clerk"]}], ids=str)
