@@ -27,6 +27,7 @@ class Principal:
     person: Person | None = None  # the end user, if an issuer vouches for them; `user` is then their name
     token: str = field(default="", repr=False)  # the person's own. It is for token exchange, and goes nowhere else
     request_scope: str = ""  # for work that outlives its request, and has only some of its headers: the `scope` it had
+    session_scope: str = ""  # likewise, the `scope` that `for_session` gave it
 
     def for_user(self, user: str | None) -> "Principal":
         """This principal with the end user that a request asserts, which cannot displace a verified one."""
@@ -34,7 +35,9 @@ class Principal:
 
     def for_session(self, session: str | None) -> "Principal":
         """For memory and retries alone, a client's session id stands in for an end user that it does not name."""
-        return self.for_user(f"session:{session}") if session and not self.is_named else self
+        if self.is_named or not session:
+            return self
+        return replace(self, user=f"session:{session}", request_scope=self.session_scope)
 
     @property
     def user_verified(self) -> bool:

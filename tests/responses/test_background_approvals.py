@@ -102,6 +102,23 @@ def test_a_resumed_run_leaves_its_results_to_the_caller_whose_token_it_did_not_s
         assert model.results() == results
 
 
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_run_leaves_its_results_to_the_session_that_sent_a_token(start, api, model, pauses):
+    forwards = {"headers": {"authorization": "{caller.headers.x-shop-token}"}}
+    tools = shop(api, order=forwards, refund={"approval": "caller"} if pauses else {})
+    gateway = start(tools, agents={"a": agent("a", tools=["refund"])})
+    model.script(calls(refund()), "Done.")
+    session, token = {"session-id": "abc"}, {"x-shop-token": "s3cr3t"}
+    id = submit(gateway, input="Refund.", headers=session | token, model="a")
+    if pauses:
+        gateway.http.post(approval_of(gateway, id), json={"approve": True}).raise_for_status()
+    ending(gateway, id)
+    history = [{"role": "user", "content": "Refund."}, *second_turn()[1:]]
+    for headers, results in ((token, ['{"refund": 1}']), ({}, [])):
+        respond(gateway, input=history, headers=session | headers, model="a")
+        assert model.results() == results
+
+
 def test_a_queued_call_that_is_withdrawn_by_a_failure_is_not_shown_as_queued(start, api, model):
     forwards = {"headers": {"authorization": "{caller.headers.x-shop-token}"}}  # so the run goes on past the call
     gateway = start(shop(api, order=forwards, refund={"approval": {"by": "caller", "timeout": "48h", "wait": "0s"}}))

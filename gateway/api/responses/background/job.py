@@ -41,9 +41,11 @@ class Submission(Struct):
     request_id: str
     journal: str
     scope: str = ""  # the caller's, which tokens that are not stored may be a part of
+    session_scope: str = ""  # likewise, for the memory of a caller who has only a session id
 
     def caller(self, principal: Principal, user: str | None, header_names: Iterable[str] = ()) -> Principal:
-        return replace(principal.for_user(user), headers=self.forwarded, request_scope=self.scope)
+        principal = principal.for_user(user)
+        return replace(principal, headers=self.forwarded, request_scope=self.scope, session_scope=self.session_scope)
 
 
 class Checkpoint(Struct, frozen=True):

@@ -126,9 +126,10 @@ class Submitter(Responder):
             request_id=report.request_id,
             journal=journal_name(self._owner, job.idempotency_key),
             scope=caller.scope,
+            session_scope=caller.for_session(request.root_session or request.session).scope,
         )
         # The run names no secret of its key, so that it goes on when that is rotated.
-        run_request.principal = replace(caller, headers=public | secret, credential="", request_scope=caller.scope)
+        run_request.principal = replace(job.submission.caller(caller, None), headers=public | secret, credential="")
         encoder = JobEncoder(request, bool(toolset.tools), job, int(time.time()))
         return JobRun(job, run_request, encoder, self, report, partial(self._create, job, encoder.response()))
 
