@@ -126,9 +126,8 @@ async def _change(
 
     def make_and_audit() -> StoredKey:
         nonlocal entry
-        _require_manager(
-            gateway.snapshot.keys.current(by.key.name, by.person, by.credential)
-        )  # it may be revoked by now
+        # The caller's own key may have been revoked by now.
+        _require_manager(gateway.snapshot.keys.current(by.key.name, by.person, by.credential))
         key, user = make(), by.person.name if by.person else None
         entry = KeyEntry(entry_id, "unknown", key.name, key.fields.get("team"), list(fields), by.key.name, user)
         audit.put(entry, replace=False)
