@@ -52,12 +52,15 @@ class Demo:
 @pytest.fixture
 def demo(tmp_path):
     started = []
+    # A shell's background job ignores SIGINT, and the demo would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*options, stdin=subprocess.DEVNULL):
         started.append(Demo(tmp_path, stdin, options))
         return started[0]
 
     yield start
+    signal.signal(signal.SIGINT, inherited)
     started[0].process.terminate()
     started[0].process.wait(PATIENCE)
 
