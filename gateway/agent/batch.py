@@ -144,7 +144,7 @@ class ToolCallBatch:
         step = context.report.begin("call", model_call.name if tool else "", self._number, context.parent_id)
         step.call_id, step.write = self.id_of(position), bool(tool and tool.writes)
         call = self._started[position] = ServerCall(step.call_id, model_call, path, step, tool, recorded)
-        call.models = (*context.parent_agents, context.request.model)
+        call.models = context.models
         show_running(context, call.id, model_call, self._number, context.parent_id)
         is_over_limit = path not in self._counted and len(self._counted) >= self._max_calls
         self._counted.add(path)

@@ -68,4 +68,9 @@ class RunContext(Struct):
     # These are set for a sub-agent's loop.
     parent_path: CallPath = ()  # of the call that started it
     parent_id: str = ""
-    parent_agents: tuple[str, ...] = ()  # the agents above it, which the caller must still be granted
+    parent_agents: tuple[str, ...] = ()  # the agents above it
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """This loop's model and the agents above it, all of which the caller must still be granted."""
+        return (*self.parent_agents, self.request.model)

@@ -91,7 +91,7 @@ class AgentLoop:
     def _require_models(self) -> None:
         """Raise a 401 or 403 if the caller has lost this model, or an agent above it, while the run was going."""
         key = self._context.services.current_key(self._context.principal)
-        for model in (*self._context.parent_agents, self._context.request.model):
+        for model in self._context.models:
             key.require_model(model)
 
     def _drop_surplus_calls(self, response: ModelResponse, batch: ToolCallBatch) -> None:

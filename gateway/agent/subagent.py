@@ -50,7 +50,7 @@ async def run_subagent(caller: RunContext, call: ServerCall, agent: Agent) -> To
         parent_path=call.path,
         parent_id=call.id,
         paused_on=[],
-        parent_agents=(*caller.parent_agents, caller.request.model),
+        parent_agents=caller.models,
     )
     loop = AgentLoop(context)
     try:

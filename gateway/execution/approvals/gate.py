@@ -106,11 +106,9 @@ class ApprovalGate:
             self._may_have_claimed = True
             approval = await self.services.approvals.update(self._approval_id, change)
             if not approval or approval.sender != self._token:
-                raise (
-                    ClaimLost
-                    if self.call.detached_approval
-                    else Refused("denied", "Not sent: its approval has lapsed.")
-                )
+                if self.call.detached_approval:
+                    raise ClaimLost
+                raise Refused("denied", "Not sent: its approval has lapsed.")
             self.call.claimed_decision = approval.decided
 
     def settle(self, result: ToolResult | None) -> Awaitable[object] | None:
